@@ -1,0 +1,1 @@
+"""Benchmarks. Each reports ratios of times that were taken side by side in one run."""

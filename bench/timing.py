@@ -1,0 +1,46 @@
+"""Times rivals in turns, so that a slow moment on the machine falls on all of them alike."""
+
+import gc
+import random
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Row:
+    """One comparison. `goal` is the highest ratio that we aim for, or None if there is no aim."""
+
+    measure: str
+    against: str
+    ours: float
+    theirs: float
+    goal: float | None = None
+    unit: str = "s"
+
+    @property
+    def ratio(self) -> float:
+        return self.ours / self.theirs
+
+
+def race(
+    rivals: Mapping[str, Callable[[], object]], *, rounds: int = 41, calls: int = 1
+) -> dict[str, float]:
+    """Return each rival's median seconds a call. A turn is `calls` calls; the order is shuffled."""
+    samples: dict[str, list[float]] = {name: [] for name in rivals}
+    order = list(rivals.items())
+    shuffle = random.Random(0).shuffle
+    for _, rival in order:
+        rival()
+    gc.collect()
+    gc.freeze()  # The collector still runs, but does not bill a rival for the workloads.
+    for _ in range(rounds):
+        shuffle(order)
+        for name, rival in order:
+            start = time.perf_counter()
+            for _ in range(calls):
+                rival()
+            samples[name].append((time.perf_counter() - start) / calls)
+    gc.unfreeze()
+    return {name: statistics.median(times) for name, times in samples.items()}

@@ -1,0 +1,89 @@
+"""NumPy arrays and torch tensors, as `.tolist()` gives them, without building that list.
+
+Neither library is imported here: a value can only be one of theirs once it is loaded.
+"""
+
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from canonrep.codec.seam import Elements, Numbers, Refusal
+
+_CHUNK_BYTES = 2**14
+
+
+def is_numpy(value: object) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and issubclass(type(value), (numpy.ndarray, numpy.generic))
+
+
+def is_tensor(value: object) -> bool:
+    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+    return tensor is not None and issubclass(type(value), tensor)
+
+
+def least_size(shape: Sequence[int]) -> int:
+    """Return the fewest bytes that nested lists of this shape take."""
+    size = 1
+    for length in reversed(shape):
+        size = length * (size + 1) + 1 if length else 2
+    return size
+
+
+def obstacle(value: Any) -> str | None:
+    """Say why an array or a tensor has no JSON form, and the way out. None if it has one."""
+    if not is_tensor(value):
+        kind = value.dtype.kind
+        if kind in "biuUTO" or (kind == "f" and value.dtype.itemsize <= 8):
+            return None
+        return f"NumPy's {value.dtype} has no JSON form; convert it with .astype() first"
+    if value.is_meta:
+        return "a meta tensor holds no data; report its shape instead"
+    if value.is_nested:
+        return "a nested tensor has no single shape; pass .unbind()"
+    if value.layout is not sys.modules["torch"].strided:
+        return f"a tensor with the layout {value.layout} has no plain elements; pass .to_dense()"
+    if value.is_quantized:
+        return "a quantized tensor has no plain elements; pass .dequantize()"
+    if value.is_complex():
+        return "JSON has no complex numbers; pass torch.view_as_real() of the tensor"
+    return None
+
+
+def convert(value: Any, room: int) -> object:
+    """Return what an engine writes for an array or a tensor that has no `obstacle`."""
+    if not value.shape:
+        return value.tolist()
+    if least_size(value.shape) > room:
+        raise Refusal("size")
+    if is_tensor(value):
+        return _from_tensor(value)
+    if type(value) is sys.modules["numpy"].ndarray and value.dtype.kind in "biuf":
+        return Numbers(value)
+    if isinstance(value, sys.modules["numpy"].matrix):
+        return convert(value.A, room)  # A matrix's row is a matrix again.
+    return elements(value)
+
+
+def _from_tensor(tensor: Any) -> object:
+    tensor = tensor.detach().cpu()
+    try:
+        return Numbers(tensor.resolve_neg().numpy())
+    except (TypeError, RuntimeError):
+        return elements(tensor)  # NumPy is missing, or lacks the type, as it does bfloat16.
+
+
+def elements(array: Any) -> Elements:
+    return Elements(len(array), _items(array))
+
+
+def _items(array: Any) -> Iterator[object]:
+    row = math.prod(max(length, 1) for length in array.shape[1:]) * max(array.dtype.itemsize, 8)
+    step = _CHUNK_BYTES // row
+    if step == 0 and array.ndim > 1:
+        yield from (elements(array[index]) for index in range(len(array)))
+        return
+    step = max(step, 1)
+    for start in range(0, len(array), step):
+        yield from array[start : start + step].tolist()

@@ -1,0 +1,91 @@
+"""`check` and `validate`, and the choice between the full check and the trusting parse."""
+
+from typing import Any, TypeVar, overload
+
+from canonrep.codec import building, engines
+from canonrep.codec.messages import fault_error, too_large
+from canonrep.codec.profiles import DEFAULT_LIMIT, PYTHON, Profile, checked_limit, profile_named
+from canonrep.codec.provenance import Encoded, profile_of
+
+Bytes = bytes | bytearray | memoryview
+T = TypeVar("T")
+
+
+class Candidate:
+    """Bytes that cannot change and are within their limit, but have yet to be scanned."""
+
+    __slots__ = ("data", "profile", "trusted")
+
+    def __init__(self, data: bytes, profile: Profile, trusted: bool) -> None:
+        self.data = data
+        self.profile = profile
+        self.trusted = trusted
+
+    def verify(self, schema: Any = None) -> None:
+        """Scan the bytes once, then match them to `schema` if there is one."""
+        wide = self._scan()
+        if schema is not None:
+            building.build_as(schema, self.data, self.profile, wide)
+
+    def value(self, schema: Any = None) -> Any:
+        """`verify`, and return the value."""
+        wide = self._scan()
+        if schema is None:
+            return building.build(self.data, self.profile, wide)
+        return building.build_as(schema, self.data, self.profile, wide)
+
+    def _scan(self) -> bool:
+        result = engines.active.scan(self.data, self.profile.rfc8785, not self.trusted)
+        if isinstance(result, tuple):
+            raise fault_error(result, self.data, self.profile)
+        return result
+
+
+def admit(data: Bytes, limit: int | None = None, profile: str | None = None) -> Candidate:
+    """Prepare bytes for `persist`, which can start its write before it calls `verify`."""
+    origin = profile_of(data)
+    wanted = (origin or PYTHON) if profile is None else profile_named(profile)
+    if limit is None:
+        # Tagged bytes are within whatever limit they were encoded under.
+        limit = len(data) if origin else DEFAULT_LIMIT
+    return Candidate(freeze(data, limit), wanted, trusted=wanted is origin)
+
+
+def freeze(data: Bytes, limit: int) -> bytes:
+    """Return `data` as bytes that no one can change, unless it passes `limit`."""
+    limit = checked_limit(limit)
+    if type(data) is bytes or type(data) is Encoded:
+        if len(data) <= limit:
+            return data
+    else:
+        try:
+            view = memoryview(data)
+        except TypeError:
+            advice = (
+                "pass text.encode()" if isinstance(data, str) else "call canonrep.encode() first"
+            )
+            raise TypeError(f"expected bytes, not {type(data).__name__}; {advice}") from None
+        with view:
+            if view.nbytes <= limit:
+                return view.tobytes()
+    raise too_large("size", limit, "$")
+
+
+def check(data: Bytes, *, limit: int = DEFAULT_LIMIT, profile: str = "python") -> None:
+    """Raise `NotCanonicalError` or `TooLargeError` unless `encode` could have written `data`."""
+    Candidate(freeze(data, limit), profile_named(profile), False).verify()
+
+
+@overload
+def validate(data: Bytes, *, limit: int = ..., profile: str = ..., schema: type[T]) -> T: ...
+@overload
+def validate(data: Bytes, *, limit: int = ..., profile: str = ..., schema: Any = ...) -> Any: ...
+def validate(
+    data: Bytes, *, limit: int = DEFAULT_LIMIT, profile: str = "python", schema: Any = None
+) -> Any:
+    """Give `data` the full check and return its value.
+
+    `schema` is any type that msgspec decodes. The value then has that type, or `SchemaError`
+    says where it does not fit.
+    """
+    return Candidate(freeze(data, limit), profile_named(profile), False).value(schema)

@@ -1,0 +1,203 @@
+"""What becomes of a value that an engine cannot write as it stands.
+
+Both engines call the same `Policy`, so the rules for types and coercion exist once. Nothing here
+copies a value before it has compared the value's length with `room`, the bytes still free.
+"""
+
+import math
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from enum import Enum
+from typing import Any
+
+from canonrep.codec import arrays, records, spelling
+from canonrep.codec.paths import shorten
+from canonrep.codec.profiles import MAX_DEPTH, MAX_INT_CHARS, MAX_SAFE_INT, Profile
+from canonrep.codec.seam import Digits, Refusal, Trail
+
+_INT_CEILING = 10**MAX_INT_CHARS
+_INT_FLOOR = -(_INT_CEILING // 10)
+
+
+class Policy:
+    """The rules of `encode`. A subclass can take more values, and keep a list of what changed."""
+
+    max_depth = MAX_DEPTH
+
+    def __init__(
+        self,
+        profile: Profile,
+        coerce: bool = False,
+        default: Callable[[Any], object] | None = None,
+        is_secret: Callable[[str], object] | None = None,
+    ) -> None:
+        self.profile = profile
+        self.coerce = coerce
+        self.default = default
+        # The value of each key for which this is true goes through `redact`.
+        self.is_secret = is_secret
+
+    def convert(self, value: object, room: int, trail: Trail) -> object:
+        """Return what to write in place of `value`. It may need converting in its turn."""
+        try:
+            converted = self._convert_known(value, room, trail)
+        except Refusal as refusal:
+            refusal.trail = trail
+            raise
+        except MemoryError:
+            raise
+        except Exception as error:
+            advice = f"reading the {type_name(value)} raised {type_name(error)}; pass plain data"
+            raise Refusal("unreadable", trail, advice) from error
+        return self.unknown(value, trail) if converted is NotImplemented else converted
+
+    def non_finite(self, value: float, trail: Trail) -> bool:
+        """Refuse a NaN or an infinity, or let the engine write its name as a string.
+
+        After this returns False, the engine may count the rest and pass that to `unlisted`.
+        """
+        name = spelling.spell_non_finite(value)
+        self._require_coerce("non_finite", trail, f"JSON has no {name}", f'write it as "{name}"')
+        return self.changed("non_finite", trail)
+
+    def changed(self, reason: str, trail: Trail) -> bool:
+        """Hear of one coercion. Return whether the place of the next one is still wanted."""
+        return False
+
+    def unlisted(self, count: int) -> None:
+        """Hear of `count` more non-finite values, whose places were not wanted."""
+
+    def redact(self, value: object, trail: Trail) -> object:
+        """Return what to write for the value of a key that `is_secret` picked."""
+        return value
+
+    def unknown(self, value: object, trail: Trail) -> object:
+        """Return what to write for a value of a type that the codec does not take."""
+        problem = f"{type_name(value)} has no JSON form"
+        advice = f"{problem}; convert it first, or pass default= a function that does"
+        if arrays.is_numpy(value) or arrays.is_tensor(value):
+            advice = arrays.obstacle(value) or advice
+        if self.default is None:
+            raise Refusal("unsupported_type", trail, advice)
+        try:
+            return self.default(value)
+        except TypeError as error:
+            advice = f"{problem}, and default= refused it too ({error}); convert it first"
+            raise Refusal("unsupported_type", trail, advice) from error
+
+    def unknown_key(self, key: object, trail: Trail) -> str:
+        """Return the text for a key that no coercion covers."""
+        advice = f"a key is a {type_name(key)}, and JSON keys are strings; convert it first"
+        raise Refusal("key_type", trail, advice)
+
+    def _convert_known(self, value: Any, room: int, trail: Trail) -> object:
+        kind = type(value)  # Not isinstance, which believes a `__class__` that lies.
+        if issubclass(kind, Enum):
+            return value.value
+        if issubclass(kind, str):
+            text = self._without_surrogates(value, trail, "the string")
+            self.changed("surrogate", trail)
+            return text
+        if issubclass(kind, int):
+            return self._wide_int(int.__index__(value), trail)
+        if issubclass(kind, dict):
+            return self._with_text_keys(value, dict.__len__(value), dict.items(value), room, trail)
+        if arrays.is_numpy(value) or arrays.is_tensor(value):
+            return NotImplemented if arrays.obstacle(value) else arrays.convert(value, room)
+        if issubclass(kind, Mapping):
+            return self._with_text_keys(value, len(value), _pairs(value), room, trail)
+        if records.is_record(value):
+            return records.fields_of(value)
+        if _is_a(kind, "datetime", "date"):
+            return value.isoformat()
+        if _is_a(kind, "uuid", "UUID") or _is_a(kind, "pathlib", "PurePath"):
+            return str(value)
+        return NotImplemented
+
+    def _require_coerce(self, reason: str, trail: Trail, problem: str, effect: str) -> None:
+        if not self.coerce:
+            raise Refusal(reason, trail, f"{problem}; pass coerce=True to {effect}")
+
+    def _without_surrogates(self, text: str, trail: Trail, what: str) -> str:
+        problem = f"{what} holds a surrogate code point, which is not Unicode text"
+        self._require_coerce("surrogate", trail, problem, "write it as the plain text \\udXXX")
+        return spelling.spell_surrogates(text)
+
+    def _wide_int(self, value: int, trail: Trail) -> str | Digits:
+        digits = _digits(value)
+        if not self.profile.rfc8785 or abs(value) <= MAX_SAFE_INT:
+            return Digits(digits)
+        problem = f"{shorten(digits, 40)} is beyond the ±(2**53 - 1) that rfc8785 holds exactly"
+        self._require_coerce("unsafe_integer", trail, problem, "write its digits as a string")
+        self.changed("unsafe_integer", trail)
+        return digits
+
+    def _with_text_keys(
+        self, source: object, length: int, pairs: Iterable[tuple[Any, Any]], room: int, trail: Trail
+    ) -> dict[str, object]:
+        if 5 * length + 1 > room:
+            raise Refusal("size")
+        members: dict[str, object] = {}
+        for key, value in pairs:
+            room -= 5 + (str.__len__(key) if issubclass(type(key), str) else 1)
+            if room < 1:
+                raise Refusal("size")
+            text, reason = self._key_text(key, trail)
+            if text in members:
+                advice = f"two keys both become {shorten(ascii(text), 60)}; rename one of them"
+                raise Refusal("duplicate_key", trail, advice)
+            if reason:
+                self.changed(reason, (*trail, (source, text)))
+            members[text] = value
+        return members
+
+    def _key_text(self, key: Any, trail: Trail) -> tuple[str, str | None]:
+        """Return a key's text, and the reason if that is a change."""
+        if issubclass(type(key), Enum) and not issubclass(type(key), str):
+            key = key.value
+        elif arrays.is_numpy(key) and not arrays.obstacle(key):
+            key = key.tolist()
+        kind = type(key)
+        if issubclass(kind, str):
+            if spelling.has_surrogate(key):
+                return self._without_surrogates(key, trail, "a key"), "surrogate"
+            return str.__str__(key), None
+        if key is None or kind is bool:
+            text = {None: "null", True: "true", False: "false"}[key]
+        elif issubclass(kind, int):
+            text = _digits(int.__index__(key))
+        elif not issubclass(kind, float):
+            return spelling.spell_surrogates(self.unknown_key(key, trail)), "key_type"
+        elif math.isfinite(key):
+            text = spelling.spell_float(float.__float__(key), self.profile)
+        else:
+            text = spelling.spell_non_finite(float.__float__(key))
+        shown, name = shorten(text, 40), type_name(key)
+        article = "an" if name[0] in "aeiou" else "a"
+        problem = f"key {shown} is {article} {name}, and JSON keys are strings"
+        self._require_coerce("key_type", trail, problem, f'write it as "{shown}"')
+        return text, "key_type"
+
+
+def type_name(value: object) -> str:
+    kind = type(value)
+    module = type.__dict__["__module__"].__get__(kind)  # A metaclass cannot make these raise.
+    name: str = type.__dict__["__qualname__"].__get__(kind)
+    return name if module == "builtins" else f"{module}.{name}"
+
+
+def _digits(value: int) -> str:
+    if not _INT_FLOOR < value < _INT_CEILING:
+        raise Refusal("digits")
+    return spelling.spell_int(value)
+
+
+def _pairs(mapping: Mapping[Any, Any]) -> Iterable[tuple[Any, Any]]:
+    # A generator, so that `items`, which may copy, runs only after the length was looked at.
+    yield from mapping.items()
+
+
+def _is_a(kind: type, module: str, name: str) -> bool:
+    """Test for a class without importing its module, which any instance has already loaded."""
+    base = getattr(sys.modules.get(module), name, None)
+    return base is not None and issubclass(kind, base)

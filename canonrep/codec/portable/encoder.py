@@ -1,0 +1,144 @@
+"""Values to canonical bytes.
+
+The output is measured against the limit at fixed points, which decide the path in the error:
+before a string or a container, by its length; after a key; and after every value.
+"""
+
+import math
+from collections.abc import Iterable
+from enum import Enum
+from typing import Any
+
+from canonrep.codec import arrays, spelling
+from canonrep.codec.paths import Step
+from canonrep.codec.policy import Policy
+from canonrep.codec.profiles import MAX_DEPTH, MAX_SAFE_INT
+from canonrep.codec.provenance import Encoded
+from canonrep.codec.seam import Digits, Elements, Numbers, Refusal
+
+_PIECE = 2**12
+
+
+def encode(
+    value: object, limit: int, policy: Policy, rfc8785: bool, max_depth: int, redacts: bool
+) -> Encoded:
+    """Return untagged bytes, or raise `Refusal`. The last three arguments repeat the policy's."""
+    encoder = _Encoder(limit - len(policy.profile.ending), policy)
+    encoder.value(value)
+    encoder.out += policy.profile.ending
+    plain = bytes(encoder.out)
+    del encoder  # `Encoded` would copy a bytearray twice.
+    return Encoded(plain)
+
+
+class _Encoder:
+    def __init__(self, limit: int, policy: Policy) -> None:
+        self.limit = limit
+        self.policy = policy
+        self.profile = policy.profile
+        self.out = bytearray()
+        self.trail: list[tuple[object, Step]] = []
+
+    def value(self, source: object) -> None:
+        value: Any = source
+        for _ in range(MAX_DEPTH):
+            kind = type(value)
+            if kind is Numbers:
+                value, kind = arrays.elements(value.array), Elements
+            if issubclass(kind, Enum):
+                written = False
+            elif kind is Elements:
+                written = self.array(source, value.length, value.items)
+            elif issubclass(kind, list | tuple):
+                base: Any = list if issubclass(kind, list) else tuple
+                written = self.array(source, base.__len__(value), base.__iter__(value))
+            elif issubclass(kind, dict):
+                written = self.mapping(source, value)
+            else:
+                written = self.scalar(value)
+            if written:
+                return self.need(0)
+            value = self.policy.convert(value, self.limit - len(self.out), tuple(self.trail))
+        raise Refusal("endless_conversion", tuple(self.trail))
+
+    def scalar(self, value: Any) -> bool:
+        kind = type(value)
+        if issubclass(kind, str):
+            self.need(str.__len__(value) + 2)
+            if spelling.has_surrogate(value):
+                return False
+            self.string(value)
+        elif value is None or kind is bool:
+            self.out += b"null" if value is None else b"true" if value else b"false"
+        elif issubclass(kind, int):
+            if int.bit_length(value) > MAX_SAFE_INT.bit_length():
+                return False
+            self.out += int.__repr__(value).encode()
+        elif issubclass(kind, float):
+            self.real(float.__float__(value))
+        elif kind is Digits:
+            self.out += value.text.encode()
+        else:
+            return False
+        return True
+
+    def real(self, value: float) -> None:
+        if math.isfinite(value):
+            self.out += spelling.spell_float(value, self.profile).encode()
+        else:
+            self.policy.non_finite(value, tuple(self.trail))
+            self.string(spelling.spell_non_finite(value))
+
+    def string(self, text: str) -> None:
+        self.out += b'"'
+        # In pieces, because escaping can make text twelve times as long.
+        for start in range(0, str.__len__(text), _PIECE):
+            piece = str.__getitem__(text, slice(start, start + _PIECE))
+            self.out += spelling.escape(piece, self.profile).encode()
+            self.need(0)
+        self.out += b'"'
+
+    def array(self, source: object, length: int, items: Iterable[object]) -> bool:
+        self.open(max(2 * length + 1, 2))
+        self.out += b"["
+        for index, item in enumerate(items):
+            if index:
+                self.out += b","
+            self.trail.append((source, index))
+            self.value(item)
+            self.trail.pop()
+        self.out += b"]"
+        return True
+
+    def mapping(self, source: object, mapping: dict[Any, Any]) -> bool:
+        self.open(max(5 * dict.__len__(mapping) + 1, 2))
+        members = list(dict.items(mapping))
+        if any(type(key) is not str for key, _ in members):
+            return False
+        self.need(1 + sum(len(key) + 5 for key, _ in members))
+        if any(spelling.has_surrogate(key) for key, _ in members):
+            return False
+        members.sort(key=lambda member: spelling.sort_key(member[0], self.profile))
+        self.out += b"{"
+        for index, (key, value) in enumerate(members):
+            if index:
+                self.out += b","
+            self.trail.append((source, key))
+            self.string(key)
+            self.out += b":"
+            self.need(0)
+            if self.policy.is_secret and self.policy.is_secret(key):
+                value = self.policy.redact(value, tuple(self.trail))
+            self.value(value)
+            self.trail.pop()
+        self.out += b"}"
+        return True
+
+    def open(self, least_size: int) -> None:
+        if len(self.trail) >= self.policy.max_depth:
+            raise Refusal("depth", tuple(self.trail))
+        self.need(least_size)
+
+    def need(self, size: int) -> None:
+        if len(self.out) + size > self.limit:
+            raise Refusal("size", tuple(self.trail))
