@@ -1,0 +1,1 @@
+"""The trainer's side: envelope, fallbacks, runs and guards."""
