@@ -1,0 +1,1 @@
+"""The reader's side: listing, comparing, triage, queries and replay."""

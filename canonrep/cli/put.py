@@ -1,0 +1,110 @@
+"""`put`: ordinary JSON files into a spool."""
+
+import errno
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from canonrep.cli import options
+from canonrep.cli.output import explain, plural, say, warn
+from canonrep.cli.progress import Progress
+from canonrep.codec.ordinary import canonicalize, canonicalize_each
+from canonrep.errors import BudgetError, ConflictError, Error, SpoolError
+from canonrep.store import Spool
+from canonrep.store.names import checked_id
+
+_SUFFIXES = (".json", ".jsonl", ".ndjson")
+
+
+@click.command()
+@options.spool_argument
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option(
+    "--keep-names",
+    is_flag=True,
+    help="Store NAME.json under the id NAME, instead of under its SHA-256.",
+)
+@options.profile_option
+@options.coerce_option
+@options.limit_option
+def put(
+    spool: Path, files: tuple[str, ...], keep_names: bool, profile: str, coerce: bool, limit: int
+) -> None:
+    """Store JSON files in a spool, and print where each went.
+
+    FILE is anything that `canon` takes, or a folder of such files. JSON Lines gives one report a
+    line. SPOOL is created if need be. Nothing is overwritten, and it is safe to repeat.
+
+    \b
+      canonrep put reports trainer_state.json metrics.jsonl
+      canonrep put reports --keep-names old-reports/
+    """
+    if keep_names and "-" in files:
+        raise click.UsageError("standard input has no name for --keep-names to keep")
+    if spool.is_file() or (
+        not spool.exists() and spool.name.removesuffix(".gz").endswith(_SUFFIXES)
+    ):
+        raise click.UsageError(f"the spool comes first, and {str(spool)!a} looks like a file")
+    names = [name for file in files for name in _expanded(file)]
+    target: Spool | None = None
+    failed = False
+
+    def reports_in(name: str) -> Iterator[tuple[str | None, bytes]]:
+        with options.opened(name) as stream:
+            if keep_names:
+                id = checked_id(_stem(name), setting="file name")
+                yield id, canonicalize(stream, limit=limit, profile=profile, coerce=coerce)
+            else:
+                for data in canonicalize_each(stream, limit=limit, profile=profile, coerce=coerce):
+                    yield None, data
+
+    with Progress("Storing", len(names) if keep_names else None) as bar:
+        for name in names:
+            stored = 0
+            try:
+                for id, data in reports_in(name):
+                    # Opened late, so that a mistyped file name leaves no empty spool behind.
+                    if target is None:
+                        target = Spool._for_tool(spool)
+                    say(spool / target.persist(data, id=id).name)
+                    sys.stdout.flush()
+                    stored += 1
+                    bar.advance()
+            except (Error, OSError) as error:
+                if _stops_everything(error):
+                    raise
+                kept = f" ({plural(stored, 'report')} before it stored)" if stored else ""
+                problem = explain(error).removeprefix(f"{name}: ")
+                warn(f"{options.label(name)}: {problem}{kept}")
+                failed = True
+    if failed:
+        raise SystemExit(1)
+
+
+def _stops_everything(error: Exception) -> bool:
+    """Tell trouble with the spool or the output from trouble with one file."""
+    if isinstance(error, SpoolError):
+        return not isinstance(error, ConflictError | BudgetError)
+    return isinstance(error, BrokenPipeError)
+
+
+def _expanded(name: str) -> list[str]:
+    if name == "-" or not os.path.isdir(name):
+        return [name]
+    found = [
+        os.path.join(name, entry)
+        for entry in sorted(os.listdir(name))
+        if not entry.startswith(".") and entry.lower().removesuffix(".gz").endswith(_SUFFIXES)
+    ]
+    if not found:
+        raise OSError(errno.ENOENT, "this folder holds no .json, .jsonl or .ndjson file", name)
+    return found
+
+
+def _stem(name: str) -> str:
+    base = os.path.basename(name).removesuffix(".gz")
+    stem, suffix = os.path.splitext(base)
+    return stem if suffix.lower() in _SUFFIXES else base
