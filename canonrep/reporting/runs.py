@@ -9,7 +9,7 @@ Nothing here writes or locks, so it all works on a read-only spool.
 
 import errno
 import re
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar, runtime_checkable
 
 import msgspec
 from msgspec import Struct
@@ -20,6 +20,7 @@ from canonrep.reporting.envelope import FORMAT, Stats
 if TYPE_CHECKING:
     from canonrep.store import Spool
     from canonrep.store.side import SideFolder
+    from canonrep.store.sync.snapshots import Folder
 
 HEARTBEAT_SECONDS = 10.0
 
@@ -64,6 +65,14 @@ class Progress(Struct, frozen=True, kw_only=True):
     failure: LastFailure | None = None
 
 
+@runtime_checkable
+class HasRuns(Protocol):
+    """What the readers take in place of a spool, such as a synced snapshot of one."""
+
+    @property
+    def runs(self) -> "Folder": ...
+
+
 class _Versioned(Struct):
     format: int
 
@@ -102,18 +111,18 @@ def lock_name(rank: int) -> str:
     return f"rank-{rank}.lock"
 
 
-def list_runs(spool: "Spool") -> list[str]:
-    return spool._side("runs").names()
+def list_runs(source: "Spool | HasRuns") -> list[str]:
+    return _runs(source).names()
 
 
-def list_attempts(spool: "Spool", run: str) -> list[int]:
-    return _numbers(run_folder(spool, run), r"attempt-([0-9]+)\.json")
+def list_attempts(source: "Spool | HasRuns", run: str) -> list[int]:
+    return _numbers(_runs(source).child(run), r"attempt-([0-9]+)\.json")
 
 
-def read_manifest(spool: "Spool", run: str, attempt: int) -> Manifest:
+def read_manifest(source: "Spool | HasRuns", run: str, attempt: int) -> Manifest:
     """Raise `SpoolError` for one that is gone, damaged or of a newer format."""
-    data = run_folder(spool, run).read(manifest_name(attempt))
-    what = f"the manifest of run {run}, attempt {attempt}, in {spool.path}"
+    data = _runs(source).child(run).read(manifest_name(attempt))
+    what = f"the manifest .canonrep/side/runs/{run}/{manifest_name(attempt)}"
     manifest = _decode(data or b"", Manifest, what)
     if manifest is None:
         message = f"{what} is damaged; restore it from a copy, or start a run with another id"
@@ -121,25 +130,28 @@ def read_manifest(spool: "Spool", run: str, attempt: int) -> Manifest:
     return manifest
 
 
-def read_progress(spool: "Spool", run: str, attempt: int) -> list[Progress]:
+def read_progress(source: "Spool | HasRuns", run: str, attempt: int) -> list[Progress]:
     """Return the last record of each rank that joined the attempt, less any that are torn."""
-    folder = attempt_folder(spool, run, attempt)
+    folder = _runs(source).child(run, f"attempt-{attempt}")
     records = []
     for rank in _numbers(folder, r"rank-([0-9]+)"):
-        what = f"the progress record of run {run}, rank {rank}, in {spool.path}"
         # A second read gets past a write that was under way.
         line = folder.read_record(progress_name(rank)) or folder.read_record(progress_name(rank))
-        if record := _decode(line or b"", Progress, what):
+        if record := _decode(line or b"", Progress, f"the progress of run {run}, rank {rank}"):
             records.append(record)
     return records
 
 
-def is_alive(spool: "Spool", run: str, rank: int) -> bool:
+def is_alive(source: "Spool | HasRuns", run: str, rank: int) -> bool:
     """Tell whether a process is this rank now, in any attempt. A copy of a spool has none."""
-    return run_folder(spool, run).is_held(lock_name(rank))
+    return _runs(source).child(run).is_held(lock_name(rank))
 
 
-def _numbers(folder: "SideFolder", pattern: str) -> list[int]:
+def _runs(source: "Spool | HasRuns") -> "Folder":
+    return source.runs if isinstance(source, HasRuns) else source._side("runs")
+
+
+def _numbers(folder: "Folder", pattern: str) -> list[int]:
     matches = (re.fullmatch(pattern, name) for name in folder.names())
     return sorted(int(match[1]) for match in matches if match)
 

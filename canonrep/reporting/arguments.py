@@ -1,0 +1,76 @@
+"""Reads what callers pass. The set-up's mistakes raise; a report's are mended where they can be."""
+
+import operator
+import os
+from collections.abc import Iterable
+from enum import Enum
+from typing import Any
+
+from canonrep.codec.policy import type_name
+from canonrep.codec.spelling import spell_surrogates
+from canonrep.errors import ConfigError
+from canonrep.reporting import forms
+from canonrep.store import Budget, Spool
+
+
+def open_spool(spool: str | os.PathLike[str] | Spool, budget: Budget | None) -> Spool:
+    if not isinstance(spool, Spool):
+        spool = Spool(spool, budget=budget)
+    elif budget is not None:
+        Spool(spool.path, budget=budget)  # Records the budget, or refuses it.
+    spool._require_writable()
+    return spool
+
+
+def names(value: Any, setting: str) -> tuple[str, ...]:
+    """Read a setting that is a name or several."""
+    if isinstance(value, str):
+        return (value,)
+    found = list(value) if isinstance(value, Iterable) else [value]
+    if all(isinstance(name, str) for name in found):
+        return tuple(map(spell_surrogates, found))
+    raise ConfigError(
+        f"{setting} is a {type_name(value)}; give a list of names, each a str",
+        setting=setting,
+        values={"argument": type_name(value)},
+    )
+
+
+def require_sink(sink: object) -> None:
+    if sink is not None and not callable(sink):
+        raise ConfigError(
+            f"sink is a {type_name(sink)}; give a function that takes a report's path",
+            setting="sink",
+            values={"argument": type_name(sink)},
+        )
+
+
+def as_step(step: Any) -> int:
+    """Read an int, a NumPy or torch integer, or a whole float."""
+    if isinstance(step, float) and step.is_integer():
+        step = int(step)
+    number = operator.index(step)
+    if not -(2**63) <= number < 2**63:
+        raise OverflowError("a step must fit 64 bits")
+    return int(number)
+
+
+def as_name(name: Any) -> str:
+    """Read the name of a kind, a phase or an estimate."""
+    if type(name) is not str:
+        if issubclass(type(name), Enum):
+            name = name.value if isinstance(name.value, str) else name.name
+        name = str.__str__(name) if issubclass(type(name), str) else type_name(name)
+    return spell_surrogates(name[:128])
+
+
+def is_builder(payload: object) -> bool:
+    """Tell a function that builds a payload from a value that merely can be called."""
+    kind = type(payload)
+    return (
+        callable(payload)
+        and not issubclass(kind, type)
+        and not forms.is_a(kind, "torch.nn", "Module")
+        and not hasattr(kind, "__dataclass_fields__")
+        and not hasattr(kind, "keys")
+    )

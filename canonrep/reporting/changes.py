@@ -1,0 +1,53 @@
+"""The list of what became of a payload on its way to JSON."""
+
+from collections.abc import Iterable
+
+from canonrep.codec.paths import Step, format_path, shorten
+
+# After any other reason, part of the payload is missing.
+_HARMLESS = frozenset({"non_finite", "key_type", "surrogate", "converted", "redacted"})
+_MOST_OF_A_REASON = 64
+_ENTRY_BYTES = len('{"path":"","reason":""},')
+
+
+class Changes:
+    """Counts every change, and lists the first few of each reason so that none hides another."""
+
+    __slots__ = ("complete", "paths", "total")
+
+    def __init__(self) -> None:
+        self.paths: dict[str, list[str]] = {}
+        self.total = 0
+        self.complete = True
+
+    def add(self, reason: str, steps: Iterable[Step]) -> bool:
+        """Note a change. Return whether there is room to list another of its reason."""
+        self.total += 1
+        self.complete &= reason in _HARMLESS
+        paths = self.paths.setdefault(reason, [])
+        if len(paths) < _MOST_OF_A_REASON:
+            short = (shorten(step) if isinstance(step, str) else step for step in steps)
+            paths.append(shorten(format_path(short), 300))
+        return len(paths) < _MOST_OF_A_REASON
+
+    def merge(self, other: "Changes") -> None:
+        self.total += other.total
+        self.complete &= other.complete
+        for reason, more in other.paths.items():
+            paths = self.paths.setdefault(reason, [])
+            paths += more[: _MOST_OF_A_REASON - len(paths)]
+
+    def listed(self, room: int) -> list[dict[str, str]]:
+        """Return the entries that fit in `room` bytes, each reason taking its turn."""
+        reasons = sorted(self.paths, key=lambda reason: reason in _HARMLESS)
+        chosen: dict[str, list[str]] = {reason: [] for reason in self.paths}
+        for turn in range(max(map(len, self.paths.values()), default=0)):
+            for reason in reasons:
+                for path in self.paths[reason][turn : turn + 1]:
+                    # A path is printable ASCII, so only these two characters are escaped.
+                    size = len(path) + path.count('"') + path.count("\\")
+                    size += _ENTRY_BYTES + len(reason)
+                    if size <= room:
+                        room -= size
+                        chosen[reason].append(path)
+        return [{"path": path, "reason": reason} for reason in chosen for path in chosen[reason]]

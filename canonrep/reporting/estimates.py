@@ -1,0 +1,98 @@
+"""When a prediction counts as missed, and what identifies the code that made it."""
+
+import functools
+import hashlib
+import inspect
+import math
+import numbers
+import sys
+import textwrap
+from types import CodeType
+from typing import Any
+
+from canonrep.reporting import failures, forms
+from canonrep.reporting.envelope import EstimateMiss
+
+_PLAIN = (int, float)
+
+
+def is_within(predicted: Any, observed: Any, threshold_pct: Any) -> bool:
+    """Tell whether the observed value is near enough. A NaN or an infinity never is."""
+    if type(predicted) not in _PLAIN or type(observed) not in _PLAIN:
+        # NumPy's own arithmetic would wrap around for unsigned integers.
+        predicted, observed = as_number(predicted), as_number(observed)
+    error = abs(observed - predicted)
+    return bool(100 * error <= threshold_pct * abs(predicted) and error < math.inf)
+
+
+def as_number(value: Any) -> int | float:
+    """Read a Python or NumPy number, or a tensor of one element."""
+    if hasattr(value, "item"):
+        value = value.item()
+    if not isinstance(value, numbers.Number):
+        raise TypeError(f"expected a number, not {type(value).__name__}")
+    number: Any = value
+    return int(number) if isinstance(value, numbers.Integral) else float(number)
+
+
+def describe_miss(
+    name: str,
+    predicted: float,
+    observed: float,
+    threshold_pct: float,
+    partial: bool,
+    estimator: object,
+) -> EstimateMiss:
+    predicted, observed = as_number(predicted), as_number(observed)
+    if not 0 <= threshold_pct < math.inf:
+        raise ValueError(f"threshold_pct is {threshold_pct}; give a percentage, such as 10")
+    error_pct = 100 * (observed - predicted) / abs(predicted) if predicted else math.nan
+    return EstimateMiss(
+        name=name,
+        predicted=predicted,
+        observed=observed,
+        partial=partial or _is_handling_out_of_memory(),
+        threshold_pct=float(threshold_pct),
+        error_pct=error_pct if math.isfinite(error_pct) else None,
+        estimator=None if estimator is None else estimator_name(estimator),
+        estimator_sha256=None if estimator is None else source_digest(estimator),
+    )
+
+
+def _is_handling_out_of_memory() -> bool:
+    """Tell whether the caller is in the `except` or `finally` block of a failed allocation."""
+    error = sys.exception()
+    return error is not None and failures.is_out_of_memory(error)
+
+
+def estimator_name(estimator: object) -> str:
+    if isinstance(estimator, str):
+        return estimator[:200]
+    return forms.qualified_name(_code_owner(estimator))[:200]
+
+
+def source_digest(estimator: object) -> str | None:
+    """Digest an estimator's own source, or its bytecode if it has no source. None if neither."""
+    owner = _code_owner(estimator)
+    try:
+        text = textwrap.dedent(inspect.getsource(owner))
+    except (OSError, TypeError, SyntaxError):
+        if not hasattr(owner, "__code__"):
+            return None
+        text = repr(_bytecode(owner.__code__))
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
+
+
+def _code_owner(estimator: Any) -> Any:
+    while isinstance(estimator, functools.partial):
+        estimator = estimator.func
+    estimator = inspect.unwrap(estimator)
+    return estimator if hasattr(estimator, "__qualname__") else type(estimator)
+
+
+def _bytecode(code: object) -> object:
+    if isinstance(code, frozenset):
+        return sorted(map(repr, code))
+    if isinstance(code, CodeType):
+        return code.co_code, code.co_names, [_bytecode(constant) for constant in code.co_consts]
+    return code

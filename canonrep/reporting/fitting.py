@@ -1,0 +1,231 @@
+"""Makes any payload fit its room, losing as little as it can.
+
+A payload that fits is encoded once. One that does not is taken apart into whole fields, with
+their arrays summarised; then the smallest arrays go back into the room that is left. Failed
+tries draw on one allowance of work, so the time is linear in the room whatever the payload.
+"""
+
+import contextlib
+from collections.abc import Container, Iterable, Mapping
+from itertools import islice
+from typing import Any, NamedTuple
+
+from canonrep.codec import arrays
+from canonrep.codec.encoding import encode_with
+from canonrep.codec.paths import Step
+from canonrep.errors import EncodeError, TooLargeError
+from canonrep.reporting import tensors
+from canonrep.reporting.changes import Changes
+from canonrep.reporting.lenient import Lenient
+from canonrep.reporting.secrets import Secrets
+
+_NULL = b"null\n"
+_LEAST_MEMBER = len('"":0,')
+
+
+class Piece(NamedTuple):
+    """Encoder output with its newline, what changed in it, and the arrays that it met."""
+
+    data: bytes
+    changes: Changes
+    arrays: list[Any]
+
+
+def nothing(reason: str, prefix: tuple[Step, ...] = ()) -> Piece:
+    """Return the piece that stands for a value that was left out."""
+    changes = Changes()
+    changes.add(reason, prefix)
+    return Piece(_NULL, changes, [])
+
+
+class Fitter:
+    """Fits the caller's value, which lies at `prefix` in a payload. Raises only `MemoryError`."""
+
+    rules = Lenient
+
+    def __init__(self, secrets: Secrets | None, prefix: tuple[Step, ...] = ()) -> None:
+        self._secrets = secrets
+        self.prefix = prefix
+
+    def fit(self, value: object, room: int, keep: Iterable[object] = ()) -> Piece:
+        """Return at most `room` bytes and a newline. `room` is at least 4."""
+        whole = self.attempt(value, room)
+        if isinstance(whole, Piece) and not (keep and "summarised" in whole.changes.paths):
+            return whole
+        opened = self._open(value, room, keep)
+        if opened is not None:
+            return _Selection(self, *opened, room).choose()
+        if isinstance(whole, Piece):
+            return whole
+        lean = self.attempt(value, room, ())
+        if isinstance(lean, str):
+            return nothing(lean, self.prefix)
+        return self.with_arrays(value, lean, room - _room_for_names(room, len(lean.arrays)))
+
+    def attempt(
+        self, value: object, room: int, chosen: Container[int] | None = None
+    ) -> Piece | str:
+        """Encode once. Return the piece, or the reason why there is none."""
+        policy = self.rules(self._secrets, self.prefix, chosen)
+        try:
+            return Piece(
+                encode_with(value, max(room + 1, 0), policy), policy.changes, policy.arrays
+            )
+        except TooLargeError as error:
+            return "too_large" if error.reason == "size" else error.reason
+        except EncodeError as error:
+            return "cycle" if error.reason == "cycle" else "unreadable"
+        except MemoryError:
+            raise
+        except Exception:
+            return "unreadable"
+
+    def with_arrays(self, value: object, lean: Piece, room: int) -> Piece:
+        """Encode `value` again with as many of its smallest arrays as `room` seems to hold."""
+        spare, chosen = room - len(lean.data), set()
+        with contextlib.suppress(Exception):
+            least = [arrays.least_size(array.shape) for array in lean.arrays]
+            for number in sorted(range(len(least)), key=least.__getitem__):
+                if least[number] > spare:
+                    break
+                size = int(1.05 * tensors.likely_size(lean.arrays[number]))
+                if size <= spare:
+                    spare -= size
+                    chosen.add(number)
+        fuller = self.attempt(value, room, chosen) if chosen else None
+        return fuller if isinstance(fuller, Piece) else lean
+
+    def _open(
+        self, value: Any, room: int, keep: Iterable[object]
+    ) -> tuple[dict[str, object], list[str], Changes] | None:
+        """Return a value's fields, the names to keep and the changes so far, if it has fields."""
+        policy = self.rules(self._secrets, self.prefix, ())
+        try:
+            if issubclass(type(value), str | list | tuple) or tensors.is_array(value):
+                return None
+            if not issubclass(type(value), Mapping):
+                value = policy.convert(value, max(room, 2**16), ())
+            if not issubclass(type(value), Mapping):
+                return None
+            base: Any = dict if issubclass(type(value), dict) else type(value)
+            # Looking at every field of a huge mapping would take time that follows the payload.
+            pairs = list(islice(base.items(value), max(room // 16, 2**16)))
+            fields = policy.members(pairs, ())
+            wanted = [(key, value[key]) for key in keep if key in value]
+            kept = self.rules(None).members(wanted, ())
+            unseen = base.__len__(value) - len(pairs) - len(kept.keys() - fields.keys())
+        except MemoryError:
+            raise
+        except Exception:
+            return None
+        if unseen > 0:
+            policy.changes.add("too_large", self.prefix)
+            policy.changes.total += unseen - 1
+        return kept | fields, list(kept), policy.changes
+
+
+class Members:
+    """An object that is put together from members, each encoded as an object of its own."""
+
+    def __init__(self, room: int, changes: Changes) -> None:
+        self.pieces: dict[str, Piece] = {}
+        self._changes = changes
+        # The most that the next member may take, its own braces included.
+        self.room = room
+
+    def add(self, key: str, piece: Piece) -> None:
+        if key in self.pieces:
+            self.room += len(self.pieces[key].data) - 2
+        self.pieces[key] = piece
+        self.room -= len(piece.data) - 2
+
+    def joined(self) -> Piece:
+        parts: list[bytes | memoryview] = []
+        for key in sorted(self.pieces):
+            parts += [b",", memoryview(self.pieces[key].data)[1:-2]]
+            self._changes.merge(self.pieces[key].changes)
+        return Piece(b"".join([b"{", *parts[1:], b"}\n"]), self._changes, [])
+
+
+class _Selection:
+    """Chooses whole fields: those in `keep`, then the smallest."""
+
+    def __init__(
+        self,
+        fitter: Fitter,
+        fields: dict[str, object],
+        keep: list[str],
+        changes: Changes,
+        room: int,
+    ) -> None:
+        self._fitter = fitter
+        self._fields = fields
+        self._keep = keep
+        self._changes = changes
+        self._members = Members(room, changes)
+        self._reasons: dict[str, str] = {}
+        self._work = 8 * room + 2**22
+
+    def choose(self) -> Piece:
+        members = self._members
+        for key in self._keep:
+            if self._take(key, members.room):
+                self._add_arrays(key)
+        rest = [key for key in self._fields if key not in self._keep]
+        members.room -= _room_for_names(members.room, len(rest) + len(self._keep))
+        self._take_smallest(sorted(rest, key=self._least_size))
+        for key in sorted(members.pieces.keys() - self._keep, key=self._array_size):
+            self._add_arrays(key)
+        for key in self._fields:
+            if key not in members.pieces:
+                reason = self._reasons.get(key, "too_large")
+                self._changes.add(reason, (*self._fitter.prefix, key))
+        return members.joined()
+
+    def _take_smallest(self, keys: list[str]) -> None:
+        """Give each field an even share of the room, then ever larger ones."""
+        members, share = self._members, 0
+        while keys and share < members.room:
+            share = max(4 * share, members.room // len(keys), 32)
+            if len(keys) * share > self._work // 2:
+                share = members.room  # No work to spare for another round after this one.
+            keys = [
+                key
+                for key in keys
+                if not self._take(key, min(share, members.room))
+                and self._reasons.get(key, "too_large") == "too_large"
+            ]
+
+    def _take(self, key: str, room: int) -> bool:
+        if self._work <= 0 or self._least_size(key) > room:
+            return False
+        piece = self._fitter.attempt({key: self._fields[key]}, room, ())
+        if isinstance(piece, str):
+            self._reasons[key] = piece
+            self._work -= max(room, 64)
+            return False
+        self._members.add(key, piece)
+        return True
+
+    def _add_arrays(self, key: str) -> None:
+        lean, spare = self._members.pieces[key], self._members.room
+        sizes = (arrays.least_size(array.shape) for array in lean.arrays)
+        if self._work > 0 and min(sizes, default=spare + 1) <= spare:
+            room = len(lean.data) - 2 + spare
+            piece = self._fitter.with_arrays({key: self._fields[key]}, lean, room)
+            self._members.add(key, piece)
+            if piece is lean:
+                self._work -= spare
+
+    def _least_size(self, key: str) -> int:
+        value: Any = self._fields[key]
+        each = {str: 1, list: 2, tuple: 2}.get(type(value)) if type(type(value)) is type else None
+        return len(key) + _LEAST_MEMBER + (each * len(value) if each else 0)
+
+    def _array_size(self, key: str) -> tuple[int, str]:
+        return sum(arrays.least_size(a.shape) for a in self._members.pieces[key].arrays), key
+
+
+def _room_for_names(room: int, count: int) -> int:
+    """Return what to hold back for the envelope's list of changes."""
+    return min(room // 3, 64 * count, 2**13)

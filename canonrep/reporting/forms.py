@@ -1,0 +1,75 @@
+"""Natural JSON forms for objects that trainers hold and the codec does not take.
+
+No form comes from an unknown type's `repr`, which can hold an address, a secret or a gigabyte.
+"""
+
+import argparse
+import datetime
+import functools
+import numbers
+import sys
+import types
+from collections import UserString
+from collections.abc import Mapping, MappingView, Sequence, Set
+from itertools import islice
+from typing import Any
+
+from canonrep.codec import arrays
+from canonrep.codec.seam import Refusal
+
+_FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType, types.MethodType)
+_BINARY = (bytes, bytearray, memoryview)
+_SPELLED = (numbers.Number, datetime.time, datetime.timedelta, UserString)
+_SPELLED_IF_LOADED = (
+    ("numpy", "dtype"),
+    ("torch", "dtype"),
+    ("torch", "device"),
+    ("torch", "layout"),
+)
+
+
+def natural_form(value: Any, room: int) -> object:
+    """Return what to write for `value`, or `NotImplemented`. A set's items come unordered."""
+    kind = type(value)
+    if issubclass(kind, (type, *_FUNCTIONS)):
+        return qualified_name(value)
+    if issubclass(kind, functools.partial):
+        return {"function": value.func, "args": value.args, "keywords": value.keywords}
+    if issubclass(kind, _SPELLED) or any(is_a(kind, *name) for name in _SPELLED_IF_LOADED):
+        return str(value)
+    if has_own_dict(kind):
+        return own_dict(value, room)
+    if issubclass(kind, types.SimpleNamespace | argparse.Namespace):
+        return vars(value)
+    if is_a(kind, "array", "array") or (
+        issubclass(kind, Sequence | Set | MappingView) and not issubclass(kind, _BINARY)
+    ):
+        if 2 * (length := len(value)) + 1 > room:
+            raise Refusal("size")
+        return list(islice(value, length))
+    return NotImplemented
+
+
+def has_own_dict(kind: type) -> bool:
+    # Asked of the class, because some instances make up any attribute that they are asked for.
+    return hasattr(kind, "to_dict") or hasattr(kind, "model_dump")
+
+
+def own_dict(value: Any, room: int) -> object:
+    # A data frame has `to_dict` too, and would build the whole of it.
+    if hasattr(type(value), "shape") and arrays.least_size(value.shape) > room:
+        raise Refusal("size")
+    fields = value.to_dict() if hasattr(type(value), "to_dict") else value.model_dump()
+    return fields if isinstance(fields, Mapping) else NotImplemented
+
+
+def qualified_name(named: Any) -> str:
+    """Name a class or a function."""
+    module, name = named.__module__, str(named.__qualname__)
+    return name if module in (None, "builtins") else f"{module}.{name}"
+
+
+def is_a(kind: type, module: str, name: str) -> bool:
+    """Test for a class without importing its module, which any instance has already loaded."""
+    base = getattr(sys.modules.get(module), name, None)
+    return isinstance(base, type) and issubclass(kind, base)

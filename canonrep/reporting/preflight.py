@@ -1,0 +1,227 @@
+"""Works out, before a run, what its reports will need and what will run out."""
+
+import hashlib
+import math
+import numbers
+import os
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from canonrep.codec import admit
+from canonrep.errors import ConfigError
+from canonrep.reporting import arguments
+from canonrep.reporting.launch import Launch
+from canonrep.reporting.memory import host_memory
+from canonrep.reporting.notices import Notices
+from canonrep.reporting.quota import Allowance
+from canonrep.reporting.recorder import Recorder
+from canonrep.reporting.units import duration_text, size_text
+from canonrep.store import Budget, Spool
+
+_LEDGER_LINE_BYTES = 256
+_TRIALS = 3
+_ENOUGH_SECONDS = 1.0
+
+
+class Forecast(Struct, frozen=True):
+    """What one rank's reports will need. `seconds` is the time that they hold the trainer."""
+
+    reports: int = 0
+    bytes: int = 0
+    seconds: float = 0.0
+    problems: tuple[str, ...] = ()
+
+
+class Problem(NamedTuple):
+    setting: str
+    message: str
+
+
+class Plan(NamedTuple):
+    steps: int
+    every: int
+    ranks: int  # How many report like this one into the spool.
+    size: int  # Of one report.
+    seconds: float  # Of one report.
+
+    @property
+    def reports(self) -> int:
+        return -(-self.steps // self.every)
+
+    @property
+    def total_seconds(self) -> float:
+        return self.reports * self.seconds
+
+    def shortage(self, setting: str, what: str, fits: int, remedy: str) -> Iterator[Problem]:
+        """Yield a problem if fewer reports of each rank fit than the plan has."""
+        if fits >= self.reports:
+            return
+        fits = max(fits, 0)
+        ranks = f" on each of {self.ranks:,} ranks" if self.ranks > 1 else ""
+        rarer = f"report with every={-(-self.steps // fits)} or more, or " if fits else ""
+        yield Problem(
+            setting,
+            f"{self.steps:,} steps at every={self.every} make {self.reports:,} reports{ranks} "
+            f"({size_text(self.reports * self.size)}, {duration_text(self.total_seconds)})"
+            f", but {what} runs out at step {fits * self.every:,}, after {fits:,} reports; "
+            f"{rarer}{remedy}",
+        )
+
+
+class Preflight:
+    def __init__(self, recorder: Recorder, launch: Launch, notices: Notices) -> None:
+        self._recorder = recorder
+        self._launch = launch
+        self._notices = notices
+        self._forecast = Forecast()
+        self._problems: list[Problem] = []
+
+    def reports(
+        self, steps: object, every: object, sample: Any, ranks: object, max_seconds: object
+    ) -> None:
+        ranks = self._launch.world_size if ranks is None else ranks
+        counts = _count("steps", steps), _count("every", every), _count("ranks", ranks)
+        allowed = math.inf if max_seconds == math.inf else _count("max_seconds", max_seconds)
+        plan = Plan(*counts, *self._measure(sample, counts[0]))
+        self._forecast = Forecast(plan.reports, plan.reports * plan.size, plan.total_seconds)
+        outbox = self._recorder.outbox
+        self._problems += _storage_problems(plan, outbox.spool, outbox.allowance)
+        if plan.total_seconds > allowed:
+            remedy = f"pass max_seconds={math.ceil(1.5 * plan.total_seconds)}"
+            if self._recorder.writer is None:
+                remedy = f"write with background=True, or {remedy}"
+            what = f"the {duration_text(allowed)} allowed for reporting"
+            self._problems += plan.shortage("every", what, int(allowed / plan.seconds), remedy)
+
+    def memory(self, per_rank: object) -> None:
+        per_rank, ranks = _count("memory_per_rank", per_rank), self._launch.local_size
+        if ranks is None:
+            ranks = 1
+            message = "preflight counts one rank on this node; set LOCAL_WORLD_SIZE if it has more"
+            self._notices.warn("the ranks on this node are unknown", message)
+        memory, need = host_memory(), per_rank * ranks
+        if memory.available is None:
+            message = f"preflight cannot check memory_per_rank; free memory is {memory.source}"
+            self._notices.warn("free memory is unknown", message)
+        elif need > memory.available:
+            most, cache = memory.available // ranks, size_text(memory.reclaimable or 0)
+            message = (
+                f"memory_per_rank={per_rank} needs {size_text(need)} for the {ranks} "
+                f"rank{'s' * (ranks > 1)} on this node, but {size_text(memory.available)} is "
+                f"available ({memory.source}), counting {cache} of reclaimable cache; "
+                f"the most that fits is memory_per_rank={most} ({size_text(most)})"
+            )
+            self._problems.append(Problem("memory_per_rank", message))
+
+    def verdict(self, strict: bool) -> Forecast:
+        messages = tuple(problem.message for problem in self._problems)
+        if strict and messages:
+            raise ConfigError(
+                "preflight: " + "\nAlso, ".join(messages), setting=self._problems[0].setting
+            )
+        if messages:
+            self._notices.warn(
+                "preflight found problems", "preflight: " + "\nAlso, ".join(messages)
+            )
+        return replace(self._forecast, problems=messages)
+
+    def _measure(self, sample: Any, last_step: int) -> tuple[int, float]:
+        """Return one report's size, and the seconds that it holds the trainer."""
+        seconds = 0.0
+        if arguments.is_builder(sample):
+            start = time.perf_counter()
+            sample = sample()
+            seconds = time.perf_counter() - start
+        drafter = self._recorder.drafter.for_trial()
+        # The widest step and a kind of a usual length, so that the size is not too low.
+        draft = drafter.report("preflight-sample", last_step, sample)._replace(seq=last_step)
+        data = drafter.render(draft)
+        if "too_large" in draft.changes.paths:
+            message = (
+                f"the sample passes the limit of {drafter.limit:,} bytes, so each report would "
+                f"lose {draft.changes.paths['too_large'][0]}; report less, or raise limit="
+            )
+            self._problems.append(Problem("limit", message))
+        seconds += _median_seconds(lambda: drafter.report("", last_step, sample))
+        if self._recorder.writer is None:
+            seconds += _median_seconds(lambda: _write(self._recorder.outbox.spool, data))
+        return len(data), seconds
+
+
+def _count(name: str, value: Any) -> int:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Real)
+        or not 1 <= float(value) < 2**63
+    ):
+        raise ConfigError(
+            f"preflight's {name} is {value!r}; give a number that is 1 or more",
+            setting=name,
+            values={"argument": value},
+        )
+    return math.ceil(value)
+
+
+def _median_seconds(action: Callable[[], object]) -> float:
+    times: list[float] = []
+    while len(times) < _TRIALS and sum(times) < _ENOUGH_SECONDS:
+        start = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - start)
+    return sorted(times)[(len(times) - 1) // 2]
+
+
+def _write(spool: Spool, data: bytes) -> None:
+    """Do the work of storing `data` on the spool's disk, outside its ledger, and undo it."""
+    admit(data).verify()
+    hashlib.sha256(data)
+    folder, name = spool._side("preflight"), os.urandom(8).hex()
+    try:
+        folder.create(name, data)
+    finally:
+        folder.remove(name)
+
+
+def _storage_problems(plan: Plan, spool: Spool, allowance: Allowance) -> Iterator[Problem]:
+    budget, used, owned = spool._room(allowance.owner)
+    yield from _budget_problems(plan, "quota", allowance.quota, 1, owned.reports, owned.bytes)
+    if budget is not None:
+        yield from _budget_problems(plan, "budget", budget, plan.ranks, used.reports, used.bytes)
+    disk = os.statvfs(spool.path)
+    if disk.f_blocks:
+        block = disk.f_frsize or 1
+        free = disk.f_bavail * block
+        each = plan.ranks * (-(-plan.size // block) * block + _LEDGER_LINE_BYTES)
+        remedy = f"put the spool where {size_text(each * plan.reports)} is free"
+        yield from plan.shortage("spool", f"the disk's {size_text(free)}", free // each, remedy)
+    if disk.f_files:  # Zero where a filesystem has no such limit.
+        what = f"the disk's room for {disk.f_favail:,} more files"
+        remedy = f"put the spool where {plan.ranks * plan.reports:,} files fit"
+        yield from plan.shortage("spool", what, disk.f_favail // plan.ranks, remedy)
+
+
+def _budget_problems(
+    plan: Plan, setting: str, budget: Budget, ranks: int, reports: int, size: int
+) -> Iterator[Problem]:
+    most_reports, most_bytes = budget._limits("routine")
+    for field, most, used, each in (
+        ("max_reports", most_reports, reports, ranks),
+        ("max_bytes", most_bytes, size, ranks * plan.size),
+    ):
+        if most is None:
+            continue
+        # One more report than the plan's, for the end report.
+        need = used + (plan.reports + 1) * each
+        enough = math.ceil(need / (1 - budget.reserve)) + 1 if budget.reserve < 1 else need
+        whose = "this rank's quota" if setting == "quota" else "the spool's budget"
+        how = "quota=" if setting == "quota" else "Spool.set_budget or `canonrep budget`"
+        yield from plan.shortage(
+            setting,
+            f"{whose} ({field}={getattr(budget, field)})",
+            (most - used) // each - 1,
+            f"raise it to {field}={enough} with {how}",
+        )

@@ -1,0 +1,87 @@
+"""Which keys hold secrets, judged by name alone."""
+
+import fnmatch
+import re
+from collections.abc import Iterable
+
+REDACTED = "[redacted]"
+
+_TOKENIZER_WORDS = "bos eos eot pad unk sep cls mask image start end stop special next per"
+DEFAULT_SECRETS = (
+    "*password*",
+    "*passwd*",
+    "passphrase",
+    "secret",
+    "secrets",
+    "secret_*",
+    "token",
+    "api_key",
+    "api_keys",
+    "*apikey",
+    "access_key",
+    "access_key_id",
+    "account_key",
+    "private_key",
+    "signing_key",
+    "encryption_key",
+    "wandb_key",
+    "credential",
+    "credentials",
+    "authorization",
+    "cookie",
+    "connection_string",
+    *(f"!{start}{word}_token" for word in _TOKENIZER_WORDS.split() for start in ("", "*_")),
+)
+
+_LONGEST_NAME = 128
+_MOST_REMEMBERED = 2**16
+_WORD_BREAK = re.compile(r"[^A-Za-z0-9*]+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_ASSIGNED = re.compile(
+    r"""\b([A-Za-z_][\w-]{0,127})["']?\]?\s?(?:=\s?(?=[^=\s])|:\s?(?=["']))""",
+)
+_VALUE = re.compile(r""""[^"]*"?|'[^']*'?|[^\s,;&)}\]]*""")
+
+
+class Secrets(dict[str, bool]):
+    """`secrets[key]` tells whether a key names a secret.
+
+    It is a dict of the answers so far, so that the encoder's question runs no Python code.
+    """
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        patterns = list(patterns)
+        self._endings = _any_of(p for p in patterns if not p.startswith("!"))
+        self._exceptions = _any_of(p[1:] for p in patterns if p.startswith("!"))
+
+    def __missing__(self, key: str) -> bool:
+        name = _words(key[-_LONGEST_NAME:])
+        # `api_key_2` is a secret as `api_key` is.
+        names = (name, name.rstrip("0123456789_"))
+        secret = any(map(self._endings.search, names)) and not any(
+            map(self._exceptions.match, names)
+        )
+        if len(key) <= _LONGEST_NAME:
+            if len(self) >= _MOST_REMEMBERED:
+                self.clear()
+            self[key] = secret
+        return secret
+
+    def scrub(self, text: str) -> str:
+        """Redact `name=value` and `name: "value"` in a message or a line of code."""
+        parts, position = [], 0
+        for name in _ASSIGNED.finditer(text):
+            if name.start() >= position and self[name[1]]:
+                value = _VALUE.match(text, name.end())
+                parts += [text[position : name.end()], REDACTED]
+                position = value.end() if value else name.end()
+        return "".join([*parts, text[position:]])
+
+
+def _words(name: str) -> str:
+    """Spell `hubToken`, `HUB-TOKEN` and `hub.token` alike."""
+    return _WORD_BREAK.sub("_", name).lower().strip("_")
+
+
+def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
+    choices = "|".join(fnmatch.translate(_words(pattern)) for pattern in patterns)
+    return re.compile(f"(?:^|(?<=_))(?:{choices})" if choices else "(?!)")
