@@ -1,0 +1,123 @@
+"""`Budget`, and the arithmetic of whether a report fits in one."""
+
+import operator
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from canonrep.errors import BudgetError, ConfigError
+
+Limits = tuple[int | None, int | None]
+
+
+class Tally(NamedTuple):
+    reports: int = 0
+    bytes: int = 0
+
+    def plus(self, reports: int, size: int) -> "Tally":
+        return Tally(self.reports + reports, self.bytes + size)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How much a spool may hold. It is recorded in the spool, and binds every process.
+
+    With `cumulative=True` a charge is never refunded; otherwise removing a report frees its
+    share. `reserve` is the fraction of each limit that only `priority="failure"` may use.
+    """
+
+    max_bytes: int | None = None
+    max_reports: int | None = None
+    cumulative: bool = False
+    reserve: float = 0.0
+
+    def __post_init__(self) -> None:
+        for setting in ("max_bytes", "max_reports"):
+            object.__setattr__(self, setting, _checked_count(setting, getattr(self, setting)))
+        if not isinstance(self.cumulative, bool):
+            raise _wrong("cumulative", self.cumulative, "True or False")
+        reserve = self.reserve
+        if isinstance(reserve, bool) or not (
+            isinstance(reserve, int | float) and 0 <= reserve <= 1
+        ):
+            raise _wrong("reserve", reserve, "a fraction from 0 to 1, such as 0.1")
+        object.__setattr__(self, "reserve", float(reserve))
+
+    def _limits(self, priority: str) -> Limits:
+        """Return the most reports and bytes that a write of this priority may bring usage to."""
+        if priority == "failure":
+            return self.max_reports, self.max_bytes
+        return self._routine_limits
+
+    @cached_property
+    def _routine_limits(self) -> Limits:
+        # By the decimal that the user wrote: in floats, 10 * (1 - 0.9) is less than 1.
+        share = 1 - Fraction(repr(self.reserve))
+        return (
+            None if self.max_reports is None else int(self.max_reports * share),
+            None if self.max_bytes is None else int(self.max_bytes * share),
+        )
+
+
+def _checked_count(setting: str, value: Any) -> int | None:
+    if value is None:
+        return None
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not 0 <= value < 2**63:
+        raise _wrong(setting, value, "a whole number from 0 to 2**63 - 1, or None for no limit")
+    return operator.index(value)
+
+
+def _wrong(setting: str, value: object, wanted: str) -> ConfigError:
+    message = f"{setting} is {value!r}; give {wanted}"
+    return ConfigError(message, setting=setting, values={"argument": value})
+
+
+def checked_budget(budget: Budget | None) -> Budget | None:
+    if budget is not None and not isinstance(budget, Budget):
+        raise _wrong("budget", budget, "a canonrep.Budget, such as Budget(max_bytes=2**30)")
+    return budget
+
+
+class Excess(NamedTuple):
+    """A limit that a write would pass. `scope` is "budget" or "quota"."""
+
+    scope: str
+    unit: str
+    limit: int
+    usage: int
+    requested: int
+    budget: Budget
+
+    @property
+    def reason(self) -> str:
+        return f"{self.scope}_{self.unit}"
+
+    def error(self, path: str, owner: str) -> BudgetError:
+        whole = getattr(self.budget, f"max_{self.unit}")
+        reserved = f" ({whole - self.limit:,} more are for failures)" if whole > self.limit else ""
+        if self.scope == "quota":
+            subject, advice = f"the quota of {owner!r} in", "report less, or raise the quota"
+        elif self.budget.cumulative:
+            subject, advice = "the cumulative budget of", "raise it with set_budget()"
+        else:
+            subject, advice = "the budget of", "remove reports, or raise it with set_budget()"
+        return BudgetError(
+            f"{subject} {path} has no room: {self.usage:,} of {self.limit:,} {self.unit} are "
+            f"used{reserved}, and this report needs {self.requested:,}; {advice}",
+            limit=self.limit,
+            usage=self.usage,
+            requested=self.requested,
+            reason=self.reason,
+        )
+
+
+def excess(scope: str, budget: Budget, used: Tally, priority: str, size: int) -> Excess | None:
+    max_reports, max_bytes = budget._limits(priority)
+    if max_reports is not None and used.reports >= max_reports:
+        return Excess(scope, "reports", max_reports, used.reports, 1, budget)
+    if max_bytes is not None and used.bytes + size > max_bytes:
+        return Excess(scope, "bytes", max_bytes, used.bytes, size, budget)
+    return None

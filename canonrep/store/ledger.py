@@ -1,0 +1,250 @@
+"""Writes the ledger: one transaction at a time, across threads, processes and hosts.
+
+A transaction locks the journal itself, reads what others added, and writes at the end that it
+checked. A generation is sealed under its lock before the next one gets its name, so at any moment
+one file at most takes new lines.
+"""
+
+import errno
+import os
+import stat
+import threading
+import time
+import weakref
+from contextlib import suppress
+from itertools import islice
+
+from canonrep.store import disk, failures, records
+from canonrep.store.accounts import Accounts
+from canonrep.store.budget import Budget
+from canonrep.store.folders import Folders
+from canonrep.store.journal import Journal, generations, name_of, newest
+from canonrep.store.locks import Lock
+from canonrep.store.partials import Partial
+from canonrep.store.records import BudgetChange, Record, Seal
+
+SPARE_BUDGET = "budget"
+# A generation ends when it has this many needless lines, and more of them than needed ones.
+COMPACT_AFTER = 4096
+# More unread bytes than this are read with the lock let go.
+_BACKLOG = 2**18
+
+
+class Ledger:
+    """One process's knowledge of a spool's ledger, which its threads share."""
+
+    def __init__(self, identity: str) -> None:
+        self.identity = identity
+        self.mutex = threading.Lock()
+        self.journal: Journal | None = None
+        self.compact_from = 0
+        _ledgers.add(self)
+
+    @property
+    def last_seen(self) -> Accounts:
+        """The accounts as of the last transaction. Outside one they are only a hint."""
+        journal = self.journal
+        return Accounts() if journal is None else journal.accounts
+
+
+class Transaction:
+    """Holds the ledger's lock from its start until `unlock` or its end.
+
+    With `lock=False` it only brings the accounts up to date, and may not append.
+    """
+
+    __slots__ = ("_deadline", "_file", "_has_mutex", "_journal", "_ledger", "accounts", "folders")
+    _file: Lock
+    _journal: Journal
+
+    def __init__(
+        self, ledger: Ledger, folders: Folders, *, lock: bool = True, repairing: bool = False
+    ) -> None:
+        self._ledger = ledger
+        self.folders = folders
+        self._deadline = time.monotonic() + folders.timeout
+        self._has_mutex = ledger.mutex.acquire(timeout=folders.timeout)
+        if not self._has_mutex:
+            raise failures.timed_out(folders.path, folders.timeout)
+        try:
+            while not self._begin(lock, repairing):
+                ledger.journal = None
+        except BaseException:
+            self._release_mutex()
+            raise
+
+    def _begin(self, lock: bool, repairing: bool) -> bool:
+        """Return False, with nothing open, if the journal must be found and read afresh."""
+        journal = self._ledger.journal
+        if journal is None or not journal.steady:
+            journal = self._find_journal()
+        self._journal, self.accounts = journal, journal.accounts
+        folders = self.folders
+        try:
+            self._file = Lock(folders.path, folders.meta, journal.name, disk.UPDATE)
+        except OSError as error:
+            return self._retry_if_gone(error)
+        try:
+            if self._catch_up(lock) and (not lock or self._make_writable(repairing)):
+                return True
+        except BaseException as error:
+            with suppress(OSError):
+                self._file.close()
+            return self._retry_if_gone(error)
+        self._file.close()
+        return False
+
+    def _retry_if_gone(self, error: BaseException) -> bool:
+        gone = isinstance(error, OSError) and disk.is_gone(error)
+        if not gone or (self._journal.offset == 0 and time.monotonic() > self._deadline):
+            raise error
+        return False
+
+    def _find_journal(self) -> Journal:
+        journal = newest(self.folders)
+        if journal.identity != self._ledger.identity:
+            raise failures.Replaced(self.folders.path)
+        # Whoever made this generation may not have lived to make its name durable.
+        disk.sync(self.folders.meta)
+        self._ledger.journal, self._ledger.compact_from = journal, 0
+        return journal
+
+    def _catch_up(self, lock: bool) -> bool:
+        journal, fd = self._journal, self._file.fd
+        if lock:
+            self._lock()
+        if not journal.continues_in(fd):
+            return False
+        size = disk.regular_size(fd, journal.name)
+        if not lock:
+            journal.follow(fd, size, past_damage=False)
+            return not journal.sealed or generations(self.folders)[-1:] == [journal.generation]
+        if size - journal.offset > _BACKLOG:
+            self._file.release()
+            started = time.monotonic()
+            journal.follow(fd, size, past_damage=False)
+            self._deadline += time.monotonic() - started
+            self._lock()
+            size = disk.regular_size(fd, journal.name)
+        if size > journal.offset or size == 0:
+            journal.follow(fd, size, past_damage=True)
+        if size > journal.offset:
+            # The torn line may lack only its newline, so it is ended and read before we decide.
+            disk.write(fd, size, records.TORN + b"\n")
+            journal.follow(fd, size + 2, past_damage=True)
+        return True
+
+    def _lock(self) -> None:
+        if not self._file.acquire(self._deadline):
+            raise failures.timed_out(self.folders.path, self.folders.timeout)
+
+    def _make_writable(self, repairing: bool) -> bool:
+        journal, accounts = self._journal, self.accounts
+        if journal.sealed:
+            disk.refresh(self.folders.meta)
+            if generations(self.folders)[-1:] == [journal.generation]:
+                self.start_generation()  # Its sealer died.
+            return False
+        if repairing:
+            return True
+        # With no budget to overrun, damage is no reason to turn a report away.
+        if accounts.damaged and (accounts.budget or disk.look(self.folders.meta, SPARE_BUDGET)):
+            raise failures.needs_repair(self.folders.path, "is damaged")
+        needed = len(accounts.charges) + len(accounts.omissions)
+        if journal.lines - needed < max(COMPACT_AFTER, needed, self._ledger.compact_from):
+            return True
+        try:
+            self.start_generation()
+        except OSError:
+            # A disk too full for a copy of the ledger may still take the line that frees space.
+            self._ledger.compact_from = journal.lines - needed + COMPACT_AFTER
+            return self._catch_up(lock=True) and not journal.sealed
+        return False
+
+    def append(self, *added: Record) -> None:
+        """Add lines. If this fails, any of them may still count; the next transaction sees."""
+        data = b"".join(map(records.to_line, added))
+        disk.write(self._file.fd, self._journal.offset, data)
+        self._journal.extend(data, list(added))
+
+    def set_budget(self, budget: Budget | None) -> None:
+        """Record a budget, after the copy that repair uses if the ledger's line is lost."""
+        if self.accounts.damaged:
+            raise failures.needs_repair(self.folders.path, "is damaged")
+        change = BudgetChange(budget)
+        if budget is None:
+            disk.unlink(self.folders.meta, SPARE_BUDGET)
+        else:
+            with Partial(self.folders) as partial:
+                self._lend_mode(partial)
+                partial.write(records.to_line(change))
+                partial.sync()
+                partial.replace(SPARE_BUDGET)
+        disk.sync(self.folders.meta)
+        self.append(change)
+        self.sync()
+
+    def start_generation(self) -> None:
+        """Move the accounts to a new journal. This transaction can add nothing afterwards."""
+        folders, journal = self.folders, self._journal
+        with Partial(folders) as partial:
+            self._lend_mode(partial)
+            lines = map(records.to_line, self.accounts.restated())
+            while chunk := b"".join(islice(lines, 4096)):
+                partial.write(chunk)
+            partial.sync()
+            if not journal.sealed:
+                self.append(Seal())
+            self.sync()
+            partial.link(folders.meta, name_of(journal.generation + 1))
+        disk.sync(folders.meta)
+        for generation in generations(folders):
+            if generation <= journal.generation:
+                disk.unlink(folders.meta, name_of(generation))
+
+    def _lend_mode(self, partial: Partial) -> None:
+        """Keep a shared spool open to all its users, whatever this one's umask."""
+        mode = stat.S_IMODE(disk.status(self._file.fd).st_mode)
+        with suppress(PermissionError):
+            partial.set_mode(mode)
+
+    def start_writeback(self) -> None:
+        disk.start_writeback(self._file.fd)
+
+    def sync(self) -> None:
+        """Make the lines durable. This needs no lock."""
+        try:
+            disk.sync(self._file.fd)
+        except OSError as error:
+            # Another NFS client removed this generation, after it synced our lines in the next.
+            if error.errno != errno.ESTALE:
+                raise
+
+    def unlock(self) -> None:
+        try:
+            self._file.release()
+        finally:
+            self._release_mutex()
+
+    def _release_mutex(self) -> None:
+        if self._has_mutex:
+            self._has_mutex = False
+            self._ledger.mutex.release()
+
+    def __enter__(self) -> "Transaction":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._file.close()
+        finally:
+            self._release_mutex()
+
+
+def _after_fork() -> None:
+    for ledger in _ledgers:
+        ledger.mutex = threading.Lock()
+
+
+_ledgers: weakref.WeakSet[Ledger] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_after_fork)
