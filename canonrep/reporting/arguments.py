@@ -64,6 +64,14 @@ def as_name(name: Any) -> str:
     return spell_surrogates(name[:128])
 
 
+def as_keys(keep: Any) -> tuple[object, ...]:
+    """Read `keep`. Like a bad step, a bad one must not cost the report."""
+    try:
+        return (keep,) if type(keep) is str else tuple(keep)
+    except Exception:
+        return ()
+
+
 def is_builder(payload: object) -> bool:
     """Tell a function that builds a payload from a value that merely can be called."""
     kind = type(payload)

@@ -8,7 +8,6 @@ created once and never pruned, so one attempt's config never stands beside anoth
 import contextlib
 import os
 from collections import Counter
-from typing import NamedTuple
 
 from canonrep.codec import encode
 from canonrep.errors import ConfigError
@@ -20,7 +19,6 @@ from canonrep.reporting.runs import Manifest
 from canonrep.store import Spool
 from canonrep.store.locks import Lock
 from canonrep.store.names import checked_id
-from canonrep.store.side import Record
 
 _RUN_VARIABLE = "CANONREP_RUN"
 _RESUME_MODES = ("auto", "never", "must", "allow")
@@ -29,10 +27,48 @@ _MOST_NAMED = 20
 _openings: Counter[tuple[object, ...]] = Counter()
 
 
-class Claim(NamedTuple):
-    manifest: Manifest
-    record: Record
-    held: contextlib.ExitStack  # Closing it gives the rank up.
+class Claim:
+    """One process's hold on a rank of an attempt, and that rank's progress record."""
+
+    def __init__(self, spool: Spool, manifest: Manifest, rank: int, lock: Lock) -> None:
+        self.manifest = manifest
+        self._spool = spool
+        self._rank = rank
+        self._folder = runs.attempt_folder(spool, manifest.run, manifest.attempt)
+        self._held = contextlib.ExitStack()
+        self._hold(lock)
+
+    def write(self, line: bytes) -> None:
+        self._record.write(line)
+
+    def renew(self) -> None:
+        """Put the run back into a spool that was deleted, once a report has made that again."""
+        if self._folder.read(runs.progress_name(self._rank)) is not None:
+            return
+        run, attempt = self.manifest.run, self.manifest.attempt
+        if next(self._spool.path.glob("*.json"), None) is None:
+            return
+        _create_manifest(self._spool, self.manifest)
+        if runs.read_manifest(self._spool, run, attempt) == self.manifest and (
+            lock := runs.run_folder(self._spool, run).hold(runs.lock_name(self._rank))
+        ):
+            self._hold(lock)
+
+    def close(self) -> None:
+        self._held.close()
+
+    def _hold(self, rank_lock: Lock) -> None:
+        name = runs.progress_name(self._rank)
+        with contextlib.ExitStack() as held:
+            held.callback(rank_lock.close)
+            self._folder.create(name, b"")
+            # This lock tells a later launch that the attempt still has a live rank.
+            if lock := self._folder.hold(name):
+                held.callback(lock.close)
+            self._record = self._folder.record(name)
+            held.callback(self._record.close)
+            self._held.close()
+            self._held = held.pop_all()
 
 
 def named_run(run: str | None, resume: str, launch: Launch) -> str | None:
@@ -67,23 +103,19 @@ class Claimant:
     def claim(self, run: str | None) -> Claim:
         """Take this process's rank in the run named, or else in its launch's own."""
         opening = (self._spool.path, self._launch)
-        with contextlib.ExitStack() as held:
-            name = run or self._unnamed_run(_openings[opening])
-            held.callback(self._lock(name).close)
+        name = run or self._unnamed_run(_openings[opening])
+        lock = self._lock(name)
+        try:
             manifest = self._attempt(name)
-            folder = runs.attempt_folder(self._spool, name, manifest.attempt)
-            progress = runs.progress_name(self._launch.rank)
-            folder.create(progress, b"")
             if self._launch.agent:
+                folder = runs.attempt_folder(self._spool, name, manifest.attempt)
                 folder.create(self._agent_name(), encode(self._launch.restarts))
-            # This lock tells a later launch that the attempt still has a live rank.
-            if lock := folder.hold(progress):
-                held.callback(lock.close)
-            record = folder.record(progress)
-            held.callback(record.close)
-            if run is None and self._launch.agent:
-                _openings[opening] += 1
-            return Claim(manifest, record, held.pop_all())
+        except BaseException:
+            lock.close()
+            raise
+        if run is None and self._launch.agent:
+            _openings[opening] += 1
+        return Claim(self._spool, manifest, self._launch.rank, lock)
 
     def _unnamed_run(self, openings: int) -> str:
         """Name the launch's run. Each time that its ranks open a Reporter again is a new one."""
@@ -135,7 +167,7 @@ class Claimant:
                 config=self._config.fields,
                 may_differ=self._config.may_differ,
             )
-            if create_manifest(self._spool, manifest):
+            if _create_manifest(self._spool, manifest):
                 return manifest
 
     def _latest(self, run: str) -> Manifest | None:
@@ -211,7 +243,7 @@ class Claimant:
         )
 
 
-def create_manifest(spool: Spool, manifest: Manifest) -> bool:
+def _create_manifest(spool: Spool, manifest: Manifest) -> bool:
     """Return False if the attempt has a manifest already."""
     folder = runs.run_folder(spool, manifest.run)
     return folder.create(runs.manifest_name(manifest.attempt), encode(manifest, limit=2**30))

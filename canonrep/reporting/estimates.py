@@ -1,16 +1,16 @@
 """When a prediction counts as missed, and what identifies the code that made it."""
 
+import contextlib
 import functools
 import hashlib
 import inspect
 import math
 import numbers
-import sys
 import textwrap
 from types import CodeType
 from typing import Any
 
-from canonrep.reporting import failures, forms
+from canonrep.reporting import forms
 from canonrep.reporting.envelope import EstimateMiss
 
 _PLAIN = (int, float)
@@ -51,7 +51,7 @@ def describe_miss(
         name=name,
         predicted=predicted,
         observed=observed,
-        partial=partial or _is_handling_out_of_memory(),
+        partial=partial,
         threshold_pct=float(threshold_pct),
         error_pct=error_pct if math.isfinite(error_pct) else None,
         estimator=None if estimator is None else estimator_name(estimator),
@@ -59,14 +59,8 @@ def describe_miss(
     )
 
 
-def _is_handling_out_of_memory() -> bool:
-    """Tell whether the caller is in the `except` or `finally` block of a failed allocation."""
-    error = sys.exception()
-    return error is not None and failures.is_out_of_memory(error)
-
-
 def estimator_name(estimator: object) -> str:
-    if isinstance(estimator, str):
+    if type(estimator) is str:
         return estimator[:200]
     return forms.qualified_name(_code_owner(estimator))[:200]
 
@@ -84,10 +78,13 @@ def source_digest(estimator: object) -> str | None:
 
 
 def _code_owner(estimator: Any) -> Any:
-    while isinstance(estimator, functools.partial):
-        estimator = estimator.func
-    estimator = inspect.unwrap(estimator)
-    return estimator if hasattr(estimator, "__qualname__") else type(estimator)
+    """Return the function behind partials and decorators, or else a callable object's class."""
+    with contextlib.suppress(Exception):
+        while isinstance(estimator, functools.partial):
+            estimator = estimator.func
+        if hasattr(function := inspect.unwrap(estimator), "__qualname__"):
+            return function
+    return type(estimator)
 
 
 def _bytecode(code: object) -> object:

@@ -219,7 +219,8 @@ class _Selection:
 
     def _least_size(self, key: str) -> int:
         value: Any = self._fields[key]
-        each = {str: 1, list: 2, tuple: 2}.get(type(value)) if type(type(value)) is type else None
+        kind = type(value)
+        each = 1 if kind is str else 2 if kind is list or kind is tuple else 0
         return len(key) + _LEAST_MEMBER + (each * len(value) if each else 0)
 
     def _array_size(self, key: str) -> tuple[int, str]:

@@ -137,15 +137,16 @@ class Outbox:
             cause = errno.errorcode.get(code or 0, type(error).__name__)
             self.warn(f"a report was not stored ({cause})", "training goes on", error)
 
-    def record_omissions(self) -> None:
+    def record_omissions(self, *, waits: bool = False) -> None:
         """Tell the ledger of omissions, or keep them for the next call if it cannot be had."""
+        spool = self.spool if waits and not self.is_hurried else self._hurried_spool
         while self._unrecorded:
             with contextlib.suppress(Exception):
                 with self._lock:
                     reason, count = self._unrecorded.popitem()
                     size = self._unrecorded_bytes.pop(reason, 0)
                 try:
-                    self._hurried_spool._omit(self.allowance.owner, reason, size or None, count)
+                    spool._omit(self.allowance.owner, reason, size or None, count)
                     continue
                 except Exception:
                     self._remember(reason, count, size)

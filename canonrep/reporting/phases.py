@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 
 from canonrep.reporting import failures
+from canonrep.reporting.envelope import now_us
 from canonrep.reporting.units import duration_text
 
 _MOST_NAMES = 64
@@ -13,12 +14,13 @@ _OTHER = "(other)"
 
 
 class Phase:
-    __slots__ = ("due", "every", "name", "start")
+    __slots__ = ("due", "every", "name", "start", "start_us")
 
     def __init__(self, name: str, every: float | None) -> None:
         self.name = name
         self.start = time.monotonic()
-        self.every = every if every is not None and every > 0 else math.inf
+        self.start_us = now_us()
+        self.every = float(every) if every is not None and every > 0 else math.inf
         self.due = self.start + self.every
 
 

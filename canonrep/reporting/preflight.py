@@ -163,7 +163,7 @@ def _count(name: str, value: Any) -> int:
             setting=name,
             values={"argument": value},
         )
-    return math.ceil(value)
+    return math.ceil(float(value))
 
 
 def _median_seconds(action: Callable[[], object]) -> float:
@@ -187,7 +187,8 @@ def _write(spool: Spool, data: bytes) -> None:
 
 
 def _storage_problems(plan: Plan, spool: Spool, allowance: Allowance) -> Iterator[Problem]:
-    budget, used, owned = spool._room(allowance.owner)
+    room = spool._room(allowance.owner)
+    budget, used, owned = room.budget, room.used, room.owned
     yield from _budget_problems(plan, "quota", allowance.quota, 1, owned.reports, owned.bytes)
     if budget is not None:
         yield from _budget_problems(plan, "budget", budget, plan.ranks, used.reports, used.bytes)

@@ -37,7 +37,7 @@ class Tracker:
         self._stats = stats
         self._notices = notices
         self._failure: runs.LastFailure | None = None
-        self._moved = self._written = time.monotonic()
+        self._moved_ns = 0
         self._due = 0.0
         self._is_stale = False
         self._is_open = True
@@ -51,12 +51,12 @@ class Tracker:
     def advance(self, step: int) -> None:
         if step == self.step:
             return
+        self._moved_ns = time.time_ns()
         self.step = step
-        self._moved = now = time.monotonic()
         self._is_stale = True
         if self.status == "failed":
             self.status = "running"  # The trainer handled the failure.
-        if now >= self._due:
+        if time.monotonic() >= self._due:
             self.touch()
 
     def touch(self) -> None:
@@ -79,13 +79,15 @@ class Tracker:
         )
         self.write()
 
-    def write(self, wait: float = 1.0) -> None:
+    def write(self, *, wait: float = 1.0, renews: bool = False) -> None:
         if not self._is_open or not self._lock.acquire(timeout=wait):
             return
         try:
             if self._is_open:
-                self._is_stale, self._written = False, time.monotonic()
-                self._claim.record.write(encode(self._record()))
+                self._is_stale = False
+                if renews:
+                    self._claim.renew()
+                self._claim.write(encode(self._record()))
         except Exception as error:
             self._notices.warn(
                 "the progress record was not written",
@@ -97,12 +99,12 @@ class Tracker:
     def close(self) -> None:
         """Write the record for the last time, and give the rank up."""
         self._stopped.set()
-        self.write()
+        self.write(renews=True)
         # Without the lock, a write that hangs could land in a file that reuses the descriptor.
         if self._lock.acquire(timeout=1):
             try:
                 self._is_open = False
-                self._claim.held.close()
+                self._claim.close()
             finally:
                 self._lock.release()
 
@@ -111,31 +113,30 @@ class Tracker:
         self._is_open, self._due = False, math.inf
 
     def _record(self) -> runs.Progress:
-        now, clock, phase = now_us(), time.monotonic(), self.phases.current()
-
-        def when(moment: float) -> str:
-            return timestamp(now - max(0, int((clock - moment) * 1e6)))
-
+        phase = self.phases.current()
         return runs.Progress(
             **self._author._asdict(),
             pid=os.getpid(),
             status=self.status,
-            time=timestamp(now),
+            time=timestamp(now_us()),
             step=self.step,
-            step_time=None if self.step is None else when(self._moved),
+            step_time=None if self.step is None else timestamp(self._moved_ns // 1000),
             phase=phase.name if phase else None,
-            phase_time=when(phase.start) if phase else None,
+            phase_time=timestamp(phase.start_us) if phase else None,
             stats=self._stats(),
             failure=self._failure,
         )
 
     def _beat(self) -> None:
+        beaten = time.monotonic()
         while not self._stopped.is_set():
             with contextlib.suppress(Exception):  # Even waiting needs memory.
                 self._stopped.wait(_TICK_SECONDS)
                 reminders = list(self.phases.reminders())
-                is_old = time.monotonic() - self._written >= runs.HEARTBEAT_SECONDS
-                if self._is_stale or is_old or reminders:
+                if time.monotonic() - beaten >= runs.HEARTBEAT_SECONDS:
+                    beaten = time.monotonic()
+                    self.write(renews=True)
+                elif self._is_stale or reminders:
                     self.write()
                 for line in reminders:
                     say(f"rank {self._author.rank} is {line}")

@@ -42,7 +42,8 @@ class Allowance:
 
     def room_for_failure(self, spool: Spool) -> int | None:
         """Return the size of the largest failure report that has room, if any bound applies."""
-        budget, used, owned = spool._room(self.owner)
+        room = spool._room(self.owner)
+        budget, used, owned = room.budget, room.used, room.owned
         rooms = [] if self.quota.max_bytes is None else [self.quota.max_bytes - owned.bytes]
         if budget is not None and budget.max_bytes is not None:
             routine = budget._limits("routine")[1] or 0
@@ -52,7 +53,8 @@ class Allowance:
 
     def priority_for_failure(self, spool: Spool, size: int) -> str:
         """Return "routine" for a report that would need the reserve after our share is spent."""
-        budget, used, _ = spool._room(self.owner)
+        room = spool._room(self.owner)
+        budget, used = room.budget, room.used
         if budget is None or not budget.reserve:
             return "failure"
         most_reports, most_bytes = budget._limits("routine")

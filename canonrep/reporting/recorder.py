@@ -40,7 +40,7 @@ class Recorder:
         self._started = time.monotonic()
         self._failures = 0
         self._last_failure: tuple[failures.Mark, int | None] | None = None
-        # The tracker's step when memory last ran out, in a tuple because a step can be None.
+        # The step in which memory last ran out, in a tuple because a step can be None.
         self._out_of_memory_at: tuple[int | None] | None = None
         self._is_forked = False
         self._closing = threading.Lock()
@@ -83,7 +83,7 @@ class Recorder:
         self._last_failure = failures.mark_of(error), self.tracker.step
         failure = replace(failures.describe(error, self.drafter.secrets), details=details)
         if failure.out_of_memory:
-            self._out_of_memory_at = (self.tracker.step,)
+            self._out_of_memory_at = (self.tracker.step if step is None else step,)
         status = "interrupted" if issubclass(type(error), KeyboardInterrupt) else "failed"
         return self._fail(failure, error, step, status)
 
@@ -95,13 +95,15 @@ class Recorder:
             return False
         return self._last_failure != (failures.mark_of(error), self.tracker.step)
 
-    def ran_out_of_memory(self) -> bool:
-        """Tell whether an allocation failure was recorded in the current step."""
-        return self._out_of_memory_at == (self.tracker.step,) != (None,)
+    def ran_out_of_memory(self, step: int | None) -> bool:
+        """Tell whether a failed allocation is being handled, or was recorded in this step."""
+        if self._out_of_memory_at == (self.tracker.step if step is None else step,):
+            return True
+        return failures.is_out_of_memory(sys.exception())
 
     def flush(self, timeout: float | None) -> bool:
         is_drained = self.writer is None or self.writer.drain(timeout)
-        self.outbox.record_omissions()
+        self.outbox.record_omissions(waits=is_drained)
         self.tracker.write()
         return is_drained
 
@@ -110,13 +112,11 @@ class Recorder:
         if self._is_forked or not self._closing.acquire(blocking=False):
             return
         with contextlib.ExitStack() as last:
-            for step in (
-                notices.general.give_totals,
-                self._notices.give_totals,
-                self.tracker.close,
-                self.outbox.record_omissions,
-            ):
-                last.callback(step)
+            # These run from the bottom up, each whatever became of the one before.
+            last.callback(notices.general.give_totals)
+            last.callback(self._notices.give_totals)
+            last.callback(self.tracker.close)
+            last.callback(self.outbox.record_omissions, waits=True)
             last.callback(lifetime.remove, self)
             last.callback(self._end, status, error)
             last.callback(signals.stop_listening, self._on_signal)

@@ -121,8 +121,8 @@ class Reporter:
         `background=True` the path is where the report will be, once `flush` has returned.
         """
         try:
-            keep = (keep,) if isinstance(keep, str) else tuple(keep or ())
-            return self._recorder.report(arguments.as_name(kind), payload, self._step(step), keep)
+            kind, keys = arguments.as_name(kind), arguments.as_keys(keep)
+            return self._recorder.report(kind, payload, self._step(step), keys)
         except Exception as error:
             self._outbox.fail(error)
             return None
@@ -147,21 +147,23 @@ class Reporter:
         inputs: object = None,
         estimator: Callable[..., object] | None = None,
         step: int | None = None,
-        partial: bool = False,
+        partial: bool | None = None,
     ) -> Path | None:
         """Store a report if `observed` is off by more than `threshold_pct` of `predicted`.
 
-        `inputs` (or a function that builds them) and `estimator` are what `replay` needs. The
-        observation is marked `partial` if you say so, or if memory has just run out.
+        `inputs` (or a function that builds them) and `estimator` are what `replay` needs.
+        `partial` marks a measurement that was cut short, as it is by default when memory has
+        run out in this step.
         """
         try:
             if estimates.is_within(predicted, observed, threshold_pct):
                 return None
-            partial = bool(partial) or self._recorder.ran_out_of_memory()
+            step = self._step(step)
+            partial = self._recorder.ran_out_of_memory(step) if partial is None else bool(partial)
             miss = estimates.describe_miss(
                 arguments.as_name(name), predicted, observed, threshold_pct, partial, estimator
             )
-            return self._recorder.record(replace(miss, inputs=inputs), self._step(step))
+            return self._recorder.record(replace(miss, inputs=inputs), step)
         except Exception as error:
             self._outbox.fail(error)
             return None

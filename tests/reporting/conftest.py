@@ -1,0 +1,35 @@
+import pytest
+
+from canonrep import Reporter
+from tests.reporting.support import launch_variables
+
+
+@pytest.fixture(autouse=True)
+def no_launcher(monkeypatch):
+    """The suite itself may run under Slurm or torchrun."""
+    for name in launch_variables():
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def spool(tmp_path):
+    return tmp_path / "reports"
+
+
+@pytest.fixture
+def open_reporter(spool):
+    """Open Reporters on `spool`, and close those that the test leaves open."""
+    opened = []
+
+    def open_one(**settings):
+        opened.append(Reporter(spool, **settings))
+        return opened[-1]
+
+    yield open_one
+    for reporter in opened:
+        reporter.close()
+
+
+@pytest.fixture
+def reporter(open_reporter):
+    return open_reporter()
