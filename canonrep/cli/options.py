@@ -14,7 +14,7 @@ import click
 
 from canonrep.errors import ConfigError
 
-_AMOUNT = re.compile(r"([0-9][0-9_]*(?:\.[0-9]+)?) *([a-zA-Z]*)")
+_AMOUNT = re.compile(r"([0-9]+(?:_[0-9]+)*(?:\.[0-9]+)?) *([a-zA-Z]*)")
 _SIZES = {"": 1, "b": 1}
 for _power, _letter in enumerate("kmgtp", 1):
     _SIZES[f"{_letter}b"] = 1000**_power
@@ -24,7 +24,11 @@ _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 def parse_size(text: str) -> int:
     found = _AMOUNT.fullmatch(text.strip())
-    if not found or found[2].lower() not in _SIZES or ("." in found[1] and found[2] in ("", "B")):
+    if (
+        not found
+        or found[2].lower() not in _SIZES
+        or ("." in found[1] and found[2] in ("", "B", "b"))
+    ):
         raise ValueError(f"{text!a} is not a size; write it like 500000, 64MiB or 1.5GB")
     return int(Decimal(found[1]) * _SIZES[found[2].lower()])
 

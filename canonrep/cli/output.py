@@ -15,6 +15,11 @@ import click
 from canonrep.errors import Error
 
 _UNITS = ("KiB", "MiB", "GiB", "TiB", "PiB")
+_WORDINGS = {
+    "a larger limit=": "a larger --limit",
+    "set_budget()": "`canonrep budget`",
+    "allow_source_drift=True": "--allow-source-drift",
+}
 
 
 def safe(text: object) -> str:
@@ -66,8 +71,7 @@ def print_table(
     None is shown as "-". The columns named in `right` are aligned right.
     """
     # Rich's own tables take seconds to lay out the ten thousand rows of a listing.
-    lines = [list(header), *([safe("-" if c is None else c) for c in row] for row in rows)]
-    lines[0] = [safe(name) for name in header]
+    lines = [[safe("-" if cell is None else cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
     for number, line in enumerate(lines):
         cells = []
@@ -105,14 +109,22 @@ def size(count: int) -> str:
     return f"{count / 1024**power:.1f} {_UNITS[power - 1]}"
 
 
+def to_the_second(time: str) -> str:
+    """Shorten an envelope's time to a form that `--since` takes."""
+    return time[:19]
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def explain(error: BaseException) -> str:
+def explain(error: BaseException | str) -> str:
     """Word an error for someone at a shell."""
     if isinstance(error, MemoryError):
         return "out of memory; give it less input, or more memory"
     if isinstance(error, OSError) and not isinstance(error, Error) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return str(error).replace("pass a larger limit=", "pass a larger --limit")
+    text = str(error)
+    for in_python, in_a_shell in _WORDINGS.items():
+        text = text.replace(in_python, in_a_shell)
+    return text

@@ -214,6 +214,8 @@ class _Walk:
             return self.fault("single_quote", problem)
         if found in "\u2018\u2019\u201c\u201d\u201e":
             return self.fault(reason, 'JSON has no curly quotes; use the plain "')
+        if self.text.startswith("```", self.at):
+            return self.fault(reason, "this is a Markdown code fence; remove it and its twin")
         if found == "\0":
             problem = "there are zero bytes here, as a crash can leave; get a whole copy"
             return self.fault(reason, problem)

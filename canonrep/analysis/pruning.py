@@ -1,0 +1,54 @@
+"""Chooses the reports that `prune` removes. Each condition can only narrow the choice."""
+
+import errno
+import time
+from collections.abc import Collection
+from datetime import timedelta
+
+from canonrep.analysis.reading import Stored, read_each
+from canonrep.errors import SpoolError
+from canonrep.reporting.runs import parse_owner
+from canonrep.store import Spool
+from canonrep.store.records import Charge
+
+
+def choose(
+    spool: Spool,
+    reports: list[Charge],
+    *,
+    older_than: timedelta | None,
+    runs: Collection[str],
+    max_bytes: int | None,
+) -> list[Charge]:
+    """Return those of `reports` to remove, which is none unless a condition is given."""
+    if older_than is None and not runs and max_bytes is None:
+        return []
+    chosen = _of_runs(spool, reports, runs) if runs else reports
+    if older_than is not None:
+        cutoff = time.time_ns() // 1000 - older_than // timedelta(microseconds=1)
+        chosen = [charge for charge in chosen if charge.time_us < cutoff]
+    if max_bytes is None:
+        return chosen
+    excess = sum(charge.size for charge in reports) - max_bytes
+    needed = []
+    for charge in sorted(chosen, key=lambda c: (c.priority == "failure", c.time_us)):
+        if excess <= 0:
+            break
+        needed.append(charge)
+        excess -= charge.size
+    return needed
+
+
+def _of_runs(spool: Spool, reports: list[Charge], runs: Collection[str]) -> list[Charge]:
+    run_of = {c.id: owner[0] for c in reports if (owner := parse_owner(c.owner))}
+    # A report that came in through `put` or was adopted has no owner, but may have an envelope.
+    for found in read_each(spool, [charge for charge in reports if charge.id not in run_of]):
+        if isinstance(found, Stored) and found.envelope:
+            run_of[found.id] = found.envelope.run
+    if absent := set(runs) - set(run_of.values()):
+        raise SpoolError(
+            f"{spool.path} has no report of the run {min(absent)!a}, so nothing was removed; "
+            "`canonrep status` lists its runs",
+            errno=errno.ENOENT,
+        )
+    return [charge for charge in reports if run_of.get(charge.id) in runs]

@@ -1,0 +1,40 @@
+"""The arguments that name reports: a spool and the starts of ids, or JSON files."""
+
+import os
+from pathlib import Path
+
+import click
+
+from canonrep.analysis.lookup import find
+from canonrep.analysis.reading import UNKNOWN_LIMIT, Stored, from_bytes
+from canonrep.cli import options
+from canonrep.codec.ordinary import canonicalize
+from canonrep.errors import SpoolError
+from canonrep.store import Spool
+
+
+def resolve(arguments: tuple[str, ...], count: int) -> list[Stored]:
+    """Read the `count` reports that `SPOOL ID...` or `FILE...` names."""
+    first, *rest = arguments
+    if len(rest) == count:
+        spool = Spool._existing(first)
+        return [_file(name) if "/" in name or name == "-" else find(spool, name) for name in rest]
+    if len(arguments) == count and not os.path.isdir(first):
+        return [_file(name) for name in arguments]
+    wanted = "one id, or one file" if count == 1 else "two ids, or two files"
+    raise click.UsageError(f"give a spool and {wanted}")
+
+
+def _file(name: str) -> Stored:
+    path = Path(name)
+    if path.suffix == ".json" and (path.parent / ".canonrep").is_dir() and path.exists():
+        spool = Spool._existing(path.parent)
+        # A report that its ledger knows is held to its digest, however it was named.
+        if any(charge.id == path.stem for charge in spool._survey().reports):
+            return find(spool, path.stem)
+    try:
+        with options.opened(name) as stream:
+            data = canonicalize(stream, limit=UNKNOWN_LIMIT, coerce=True)
+        return from_bytes(options.label(name), Path(), data, 0)
+    except ValueError as error:
+        raise SpoolError(f"{options.label(name)}: {error}") from None

@@ -1,0 +1,74 @@
+"""`show`: one report, for reading."""
+
+import sys
+from typing import Any
+
+import click
+
+from canonrep.analysis.reading import Head, Stored
+from canonrep.cli.outline import Outline
+from canonrep.cli.output import print_fields, print_json, print_table, say, size, warn
+from canonrep.cli.references import resolve
+from canonrep.reporting.envelope import timestamp
+
+_MOST_CHANGES = 12
+
+
+@click.command()
+@click.argument("arguments", metavar="SPOOL ID", nargs=-1, required=True)
+@click.option("--full", is_flag=True, help="Shorten nothing.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report's exact bytes.")
+def show(arguments: tuple[str, ...], full: bool, as_json: bool) -> None:
+    """Print one report readably.
+
+    The start of an ID will do. A JSON file can stand in for SPOOL ID.
+
+    \b
+      canonrep show reports 3f9a
+      canonrep show reports 3f9a --json | jq .payload
+    """
+    [report] = resolve(arguments, 1)
+    if as_json:
+        if report.profile != "python" and sys.stdout.isatty():
+            print_json(report.value())  # rfc8785 leaves some control characters unescaped.
+        else:
+            sys.stdout.buffer.write(report.data)
+        return
+    value, outline = report.value(), Outline(full)
+    print_fields(_header(report))
+    if report.envelope:
+        _print_changes(report.envelope, value["changes"], full)
+        value = value["payload"]
+    say()
+    for line in outline.lines(value):
+        say(line)
+    if outline.shortened:
+        sys.stdout.flush()
+        warn("long values were shortened; --full prints them whole")
+
+
+def _header(report: Stored) -> list[tuple[str, object]]:
+    head = report.envelope
+    if head is None:
+        stored = timestamp(report.time_us) if report.time_us else None
+        return [("id", report.id), ("stored", stored), ("size", size(report.size))]
+    return [
+        ("id", report.id),
+        ("kind", head.kind),
+        ("step", head.step),
+        ("time", head.time),
+        ("run", f"{head.run}, attempt {head.attempt}"),
+        ("rank", f"{head.rank} of {head.world_size}, on {head.host}, pid {head.pid}"),
+        ("size", size(report.size) + ("" if head.complete else ", incomplete")),
+    ]
+
+
+def _print_changes(head: Head, changes: Any, full: bool) -> None:
+    if not changes or not isinstance(changes, list):
+        return
+    listed = [change for change in changes if isinstance(change, dict)]
+    shown = listed if full else listed[:_MOST_CHANGES]
+    say()
+    print_table(("CHANGE", "AT"), [(change.get("reason"), change.get("path")) for change in shown])
+    if head.changes_total > len(shown):
+        say(f"... {head.changes_total - len(shown):,} more")

@@ -1,0 +1,101 @@
+"""`status`: a spool's usage against its budget, and what it turned away."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+from canonrep.analysis.overview import Overview, overview
+from canonrep.analysis.reading import Damage
+from canonrep.cli import options
+from canonrep.cli.budget import describe
+from canonrep.cli.output import (
+    plural,
+    print_fields,
+    print_json,
+    print_table,
+    say,
+    size,
+    to_the_second,
+    warn,
+)
+from canonrep.store import Spool
+
+
+@click.command()
+@options.spool_argument
+@options.json_option
+def status(spool: Path, as_json: bool) -> None:
+    """Show usage against the budget, omissions, and each run's share.
+
+    This reads only the ledger, so it is quick; `verify` reads the reports too.
+    """
+    damaged: list[Damage] = []
+    found = overview(Spool._existing(spool), damaged.append)
+    for damage in damaged:
+        warn(damage.message)
+    if as_json:
+        print_json(found)
+    else:
+        _print(found)
+    if damaged or found.damaged_ledger_lines:
+        raise SystemExit(1)
+
+
+def _print(found: Overview) -> None:
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in found.omissions.items())
+    omitted = f"{plural(found.omitted_reports, 'report')} ({reasons})" if reasons else "none"
+    if found.omitted_bytes:
+        omitted += f", at least {size(found.omitted_bytes)}"
+    print_fields(
+        [
+            ("spool", found.path),
+            ("holds", f"{plural(found.reports, 'report')}, {size(found.bytes)}"),
+            ("budget", describe(found.budget)),
+            ("used", _used(found)),
+            ("omitted", omitted),
+            ("synced", _if_any(found.synced_spools, "other spool", "counted in the omissions")),
+            ("missing", _if_any(found.missing_reports, "report", "see `canonrep verify`")),
+            ("unknown", _if_any(found.unknown_files, "file", "see `canonrep verify --help`")),
+            (
+                "damaged",
+                _if_any(found.damaged_ledger_lines, "ledger line", "see `canonrep verify`"),
+            ),
+        ]
+    )
+    if any(share.run for share in found.runs):
+        say()
+        print_table(
+            ("RUN", "REPORTS", "SIZE", "OMITTED", "LATEST (UTC)"),
+            [
+                (
+                    s.run,
+                    s.reports,
+                    size(s.bytes),
+                    s.omitted_reports,
+                    s.latest and to_the_second(s.latest),
+                )
+                for s in found.runs
+            ],
+            right=("REPORTS", "SIZE", "OMITTED"),
+        )
+
+
+def _used(found: Overview) -> str | None:
+    if found.budget is None:
+        return None
+    shares = [
+        _share(found.charged_bytes, found.budget.max_bytes, size),
+        _share(found.charged_reports, found.budget.max_reports, "{:,}".format, " reports"),
+    ]
+    return ", ".join(filter(None, shares)) or None
+
+
+def _share(used: int, limit: int | None, spell: Callable[[int], str], unit: str = "") -> str | None:
+    if limit is None:
+        return None
+    return f"{spell(used)} of {spell(limit)}{unit} ({used * 100 // limit if limit else 100}%)"
+
+
+def _if_any(count: int, noun: str, remark: str) -> str | None:
+    return f"{plural(count, noun)}; {remark}" if count else None
