@@ -3,7 +3,7 @@
 import os
 import warnings
 from importlib import import_module
-from typing import Literal, Protocol, cast
+from typing import Literal, NoReturn, Protocol, cast
 
 from canonrep.codec.policy import Policy
 from canonrep.codec.provenance import Encoded
@@ -51,10 +51,28 @@ def _choose() -> Literal["native", "portable"]:
     return "native"
 
 
-name = _choose()
-active = load(name)
+class _Unavailable:
+    """Stands in for an engine that was forced and is missing, so that the import itself works."""
+
+    def __init__(self, error: ConfigError) -> None:
+        self.error = error
+
+    def refuse(self, *_: object) -> NoReturn:
+        raise self.error.with_traceback(None)
+
+    encode = scan = refuse
+
+
+active: Engine
+try:
+    name = _choose()
+    active = load(name)
+except ConfigError as error:
+    active = _Unavailable(error)
 
 
 def engine() -> Literal["native", "portable"]:
-    """Return the name of the engine in use."""
+    """Return the name of the engine in use. Raises `ConfigError` if the forced one is missing."""
+    if isinstance(active, _Unavailable):
+        active.refuse()
     return name

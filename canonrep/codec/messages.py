@@ -59,7 +59,7 @@ def _find_cycle(trail: Trail) -> tuple[int, int] | None:
     depths: dict[int, int] = {}
     for depth, (container, _) in enumerate(trail):
         first = depths.setdefault(id(container), depth)
-        if first != depth:
+        if first != depth and container is not None:  # None is a row inside an array's buffer.
             return first, depth
     return None
 

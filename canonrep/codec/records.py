@@ -32,12 +32,8 @@ def _struct_dict(struct: Any) -> dict[str, object]:
 
 def _struct_array(struct: Any) -> list[object]:
     tag = struct.__struct_config__.tag
-    values = list(msgspec.structs.astuple(struct))
-    while values and (
-        values[-1] is msgspec.UNSET or _is_omitted(struct, len(values) - 1, values[-1])
-    ):
-        values.pop()
-    return values if tag is None else [tag, *values]
+    values = msgspec.structs.astuple(struct)
+    return [*values] if tag is None else [tag, *values]
 
 
 def _is_omitted(struct: Any, index: int, value: object) -> bool:

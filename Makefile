@@ -1,0 +1,64 @@
+# Each target sets up what it needs in .venv. Only Python, make and a C++ compiler are assumed.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet
+PYTEST := $(BIN)/python -m pytest
+NATIVE := $(wildcard canonrep/codec/native/*)
+INCLUDE = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('include'))")
+FUZZ_SECONDS ?= 600
+FUZZ_EXAMPLES ?= 10000
+
+.PHONY: run test test-heavy test-all lint format bench fuzz fuzz-short clean
+
+run: $(VENV)/.built
+	$(BIN)/python examples/train.py
+
+test: $(VENV)/.built $(VENV)/.group-test
+	$(PYTEST) -n auto -m "not heavy" tests
+	$(PYTEST) bench --benchmark-disable
+
+test-heavy: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-heavy
+	$(PYTEST) -n 2 -m heavy tests
+
+test-all: test test-heavy
+
+lint: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	for blocks in -UCANONREP_PLAIN -DCANONREP_PLAIN; do \
+	  $(CXX) -std=c++17 -O2 -fno-strict-aliasing -Wall -Wextra -Wpedantic -Wshadow -Werror $$blocks \
+	    -isystem $(INCLUDE) -c canonrep/codec/native/module.cpp -o /dev/null || exit 1; \
+	done
+
+format: $(VENV)/.group-lint
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(NATIVE)
+
+bench: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-bench
+	$(BIN)/python -m bench $(AREAS)
+
+fuzz: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-fuzz
+	CANONREP_FUZZ_EXAMPLES=$(FUZZ_EXAMPLES) $(PYTEST) -n auto --timeout 0 fuzz
+	$(BIN)/python -m fuzz.sanitized -max_total_time=$(FUZZ_SECONDS)
+
+fuzz-short: $(VENV)/.built $(VENV)/.group-test
+	$(PYTEST) -n auto fuzz
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info canonrep/codec/*.so
+
+$(VENV)/.ready:
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) --upgrade "pip>=25.1"
+	touch $@
+
+$(VENV)/.built: pyproject.toml setup.py $(NATIVE) | $(VENV)/.ready
+	$(PIP) --editable .
+	touch $@
+
+$(VENV)/.group-%: pyproject.toml | $(VENV)/.ready
+	$(PIP) --group $*
+	touch $@

@@ -1,0 +1,112 @@
+// What every native file needs: compiler hints, unaligned access and owned memory.
+//
+// No C++ exception is ever thrown, because throwing can itself abort when memory has run out.
+// A function that fails returns null or false with a Python exception set.
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(void*) == 8,
+              "other machines use the portable engine");
+
+#define LIKELY(x) __builtin_expect(!!(x), 1)
+#define UNLIKELY(x) __builtin_expect(!!(x), 0)
+#define INLINE inline __attribute__((always_inline))
+#define NOINLINE __attribute__((noinline))
+#define COLD __attribute__((noinline, cold))
+
+namespace canonrep {
+
+__extension__ typedef unsigned __int128 uint128_t;
+
+enum class Profile { python, rfc8785 };
+
+constexpr int kMaxDepth = 256;
+constexpr int kMaxIntChars = 4300;
+constexpr int64_t kMaxSafeInt = (int64_t{1} << 53) - 1;
+
+template <class T>
+INLINE T load(const void* from) {
+  T value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <class T>
+INLINE void store(void* to, T value) {
+  std::memcpy(to, &value, sizeof value);
+}
+
+template <size_t N>
+INLINE char* write_literal(char* out, const char (&text)[N]) {
+  std::memcpy(out, text, N - 1);
+  return out + N - 1;
+}
+
+// One owned reference, or none.
+class Ref {
+ public:
+  explicit Ref(PyObject* owned = nullptr) : object_(owned) {}
+  Ref(Ref&& other) : object_(other.release()) {}
+  Ref& operator=(Ref&& other) {
+    std::swap(object_, other.object_);
+    return *this;
+  }
+  ~Ref() { Py_XDECREF(object_); }
+
+  static Ref share(PyObject* borrowed) { return Ref(Py_NewRef(borrowed)); }
+  PyObject* get() const { return object_; }
+  PyObject* release() { return std::exchange(object_, nullptr); }
+  explicit operator bool() const { return object_ != nullptr; }
+
+ private:
+  PyObject* object_;
+};
+
+// A stack of plain values whose first N need no allocation. Growing moves them.
+template <class T, size_t N>
+class Stack {
+  static_assert(std::is_trivially_copyable_v<T>);
+
+ public:
+  Stack() {}
+  Stack(const Stack&) = delete;
+  ~Stack() {
+    if (items_ != first_) PyMem_Free(items_);
+  }
+
+  // Adds `count` items that are not yet initialised, and returns the first.
+  INLINE T* extend(size_t count) {
+    if (UNLIKELY(size_ + count > capacity_) && !grow(size_ + count)) return nullptr;
+    return items_ + std::exchange(size_, size_ + count);
+  }
+  void truncate(size_t size) { size_ = size; }
+  size_t size() const { return size_; }
+  T& operator[](size_t index) { return items_[index]; }
+
+ private:
+  COLD bool grow(size_t needed) {
+    size_t capacity = needed + size_;
+    T* items = PyMem_New(T, capacity);
+    if (!items) return PyErr_NoMemory(), false;
+    std::memcpy(items, items_, size_ * sizeof(T));
+    if (items_ != first_) PyMem_Free(items_);
+    items_ = items;
+    capacity_ = capacity;
+    return true;
+  }
+
+  T* items_ = first_;
+  size_t size_ = 0;
+  size_t capacity_ = N;
+  T first_[N];
+};
+
+}  // namespace canonrep

@@ -1,0 +1,92 @@
+// Puts the members of a dict in the profile's order. Keys are exact strs without surrogates.
+#pragma once
+
+#include "base.h"
+
+namespace canonrep {
+
+struct Member {
+  PyObject* key;
+  PyObject* value;
+  uint64_t rank;  // Scratch space for sorting.
+};
+
+// Maps code points to numbers that order as the profile orders keys. In UTF-16, U+E000 to U+FFFF
+// come after the surrogates that stand for everything beyond U+FFFF.
+template <Profile P>
+INLINE uint32_t order_of(uint32_t point) {
+  return P == Profile::rfc8785 && point - 0xe000 < 0x2000 ? point + 0x110000 : point;
+}
+
+template <Profile P>
+bool key_precedes(PyObject* left, PyObject* right, Py_ssize_t from) {
+  Py_ssize_t common = std::min(PyUnicode_GET_LENGTH(left), PyUnicode_GET_LENGTH(right));
+  for (Py_ssize_t index = from; index < common; ++index) {
+    uint32_t one = PyUnicode_READ_CHAR(left, index), other = PyUnicode_READ_CHAR(right, index);
+    if (one != other) return order_of<P>(one) < order_of<P>(other);
+  }
+  return PyUnicode_GET_LENGTH(left) < PyUnicode_GET_LENGTH(right);
+}
+
+// Eight characters of a compact ASCII key, from `from` on, as a number that orders as they do.
+INLINE uint64_t rank_of(PyObject* key, Py_ssize_t from) {
+  const char* text = (const char*)((PyASCIIObject*)key + 1);
+  Py_ssize_t count = std::min<Py_ssize_t>(PyUnicode_GET_LENGTH(key) - from, 8);
+  if (count <= 0) return 0;
+  // Ends at the last character wanted; for a short key it starts inside the str's header.
+  return __builtin_bswap64(load<uint64_t>(text + from + count - 8)) << 8 * (8 - count);
+}
+
+// Sorts by eight characters, then each run that ties by the next eight. Comparing numbers that
+// sit beside the pointers is far quicker than following each pointer to its text.
+template <Profile P>
+void sort_members(Member* begin, Member* end, bool all_ascii, Py_ssize_t from = 0) {
+  constexpr Py_ssize_t kDeepest = 128;
+  if (!all_ascii || from >= kDeepest) {
+    return std::sort(begin, end, [from](const Member& left, const Member& right) {
+      return key_precedes<P>(left.key, right.key, from);
+    });
+  }
+  for (Member* member = begin; member < end; ++member) member->rank = rank_of(member->key, from);
+  std::sort(begin, end,
+            [](const Member& left, const Member& right) { return left.rank < right.rank; });
+  for (Member *run = begin, *next; run < end; run = next) {
+    for (next = run + 1; next < end && next->rank == run->rank;) ++next;
+    if (next - run > 1) sort_members<P>(run, next, true, from + 8);
+  }
+}
+
+// The members of every dict that is open, innermost last.
+//
+// Their references are borrowed for as long as no Python code runs, since nothing else can change
+// a dict. `pin` must be called before any does.
+class Members {
+ public:
+  ~Members() { pop(0); }
+
+  size_t size() const { return stack_.size(); }
+  Member& operator[](size_t index) { return stack_[index]; }
+  Member* push(size_t count) { return stack_.extend(count); }
+
+  void pin() {
+    for (; pinned_ < stack_.size(); ++pinned_) {
+      Py_INCREF(stack_[pinned_].key);
+      Py_INCREF(stack_[pinned_].value);
+    }
+  }
+
+  INLINE void pop(size_t size) {
+    while (UNLIKELY(pinned_ > size)) {
+      Member member = stack_[--pinned_];
+      Py_DECREF(member.key);
+      Py_DECREF(member.value);
+    }
+    stack_.truncate(size);
+  }
+
+ private:
+  size_t pinned_ = 0;
+  Stack<Member, 64> stack_;
+};
+
+}  // namespace canonrep

@@ -1,0 +1,149 @@
+// Writes integers and floats. Each function may scribble on up to 48 bytes at `out`.
+#pragma once
+
+#include "block.h"
+#include "shortest.h"
+
+namespace canonrep {
+
+// A float is written without an exponent when its decimal point is in this range.
+template <Profile P>
+constexpr bool is_plain_point(int point) {
+  return P == Profile::python ? -3 <= point && point <= 16 : -5 <= point && point <= 21;
+}
+
+constexpr uint64_t kZeros = 0x3030303030303030;  // "00000000"
+constexpr uint32_t kTenTo8 = 100'000'000;
+
+struct FourDigits {
+  uint32_t of[10000] = {};
+  constexpr FourDigits() {
+    for (uint32_t n = 0; n < 10000; ++n) {
+      of[n] = n / 1000 | n / 100 % 10 << 8 | n / 10 % 10 << 16 | n % 10 << 24;
+    }
+  }
+};
+inline constexpr FourDigits kFourDigits;
+
+// One digit, 0 to 9, in each byte, in the order in which they are written.
+INLINE uint64_t eight_digits(uint32_t value) {
+  uint32_t high = value / 10000;
+  return kFourDigits.of[high] | uint64_t(kFourDigits.of[value - high * 10000]) << 32;
+}
+
+INLINE char* write_below_ten_to_8(char* out, uint32_t value) {
+  uint64_t digits = eight_digits(value);
+  unsigned skipped = __builtin_ctzll(digits | uint64_t{1} << 56) & 56;
+  store(out, (digits | kZeros) >> skipped);
+  return out + 8 - skipped / 8;
+}
+
+INLINE char* write_unsigned(char* out, uint64_t value) {
+  if (LIKELY(value < kTenTo8)) return write_below_ten_to_8(out, uint32_t(value));
+  uint64_t high = value / kTenTo8;
+  if (high < kTenTo8) {
+    out = write_below_ten_to_8(out, uint32_t(high));
+  } else {
+    out = write_below_ten_to_8(out, uint32_t(high / kTenTo8));
+    store(out, eight_digits(uint32_t(high % kTenTo8)) | kZeros);
+    out += 8;
+  }
+  store(out, eight_digits(uint32_t(value - high * kTenTo8)) | kZeros);
+  return out + 8;
+}
+
+INLINE char* write_signed(char* out, int64_t value) {
+  *out = '-';
+  return write_unsigned(out + (value < 0), value < 0 ? -uint64_t(value) : uint64_t(value));
+}
+
+// The characters of a number below 10^16, with leading zeros.
+INLINE Block sixteen_digits(uint64_t value) {
+  uint64_t high = value / kTenTo8, low = value - high * kTenTo8;
+#ifdef CANONREP_SSE2
+  // Each round splits every lane in two, by multiplying with a reciprocal.
+  __m128i eights = _mm_set_epi64x(int64_t(low), int64_t(high));
+  __m128i upper = _mm_srli_epi64(_mm_mul_epu32(eights, _mm_set1_epi64x(109951163)), 40);
+  __m128i lower = _mm_sub_epi32(eights, _mm_mul_epu32(upper, _mm_set1_epi64x(10000)));
+  __m128i fours = upper | _mm_slli_epi64(lower, 32);
+  upper = _mm_srli_epi16(_mm_mulhi_epu16(fours, _mm_set1_epi32(5243)), 3);
+  lower = _mm_sub_epi16(fours, _mm_mullo_epi16(upper, _mm_set1_epi32(100)));
+  __m128i twos = upper | _mm_slli_epi32(lower, 16);
+  upper = _mm_mulhi_epu16(twos, _mm_set1_epi16(6554));
+  __m128i ones =
+      _mm_sub_epi16(_mm_slli_epi16(twos, 8), _mm_mullo_epi16(upper, _mm_set1_epi16(2559)));
+  return (Block)ones | '0';
+#else
+  uint64_t halves[] = {eight_digits(uint32_t(high)), eight_digits(uint32_t(low))};
+  return load<Block>(halves) | '0';
+#endif
+}
+
+template <Profile P>
+INLINE char* write_exponent(char* out, int exponent) {
+  *out++ = 'e';
+  *out++ = exponent < 0 ? '-' : '+';
+  unsigned size = unsigned(exponent < 0 ? -exponent : exponent);
+  unsigned length = 1 + (P == Profile::python || size >= 10) + (size >= 100);
+  store(out, (kFourDigits.of[size] | uint32_t(kZeros)) >> 8 * (4 - length));
+  return out + length;
+}
+
+template <Profile P>
+INLINE char* write_decimal(char* out, Decimal decimal) {
+  Block digits = sixteen_digits(decimal.head);
+  unsigned nonzero = mask_of(digits > '0') | (decimal.last + 0xffff) >> 16 << 16;
+  int count = 32 - __builtin_clz(nonzero), point = decimal.point;
+  auto write_digits = [&](char* to) {
+    store(to, digits);
+    to[16] = char('0' + decimal.last);
+  };
+
+  if (UNLIKELY(!is_plain_point<P>(point))) {
+    write_digits(out + 1);
+    out[0] = out[1];
+    out[1] = '.';
+    return write_exponent<P>(out + count + (count > 1), point - 1);
+  }
+  if (LIKELY(point <= 1 && count > point)) {
+    // One path for 0.00123 and 1.23: the byte before the point is a filler 0 or the first digit.
+    store(out, kZeros);
+    write_digits(out + 2 - point);
+    out[0] = out[1];
+    out[1] = '.';
+    return out + 2 - point + count;
+  }
+  write_digits(out);
+  if (count <= point) {
+    store(out + 17, kZeros);
+    return P == Profile::python ? write_literal(out + point, ".0") : out + point;
+  }
+  if (point < 16) store(out + point + 1, drop_front(digits, point));
+  out[point] = '.';
+  out[17] = char('0' + decimal.last);
+  return out + count + 1;
+}
+
+INLINE bool is_finite(double value) {
+  return (load<uint64_t>(&value) & kInfinityBits) != kInfinityBits;
+}
+
+template <Profile P>
+INLINE char* write_finite(char* out, double value) {
+  uint64_t bits = load<uint64_t>(&value), size = bits << 1 >> 1;
+  *out = '-';
+  out += bits >> 63 & (P == Profile::python || size);
+  // A whole number below 2^21 has 32 zero bits at the end, which few other doubles do.
+  if (UNLIKELY(uint32_t(bits) == 0)) {
+    double positive = load<double>(&size);
+    uint32_t whole = uint32_t(std::min(positive, double(kTenTo8 - 1)));
+    double again = whole;
+    if (load<uint64_t>(&again) == size) {
+      out = write_below_ten_to_8(out, whole);
+      return P == Profile::python ? write_literal(out, ".0") : out;
+    }
+  }
+  return write_decimal<P>(out, shortest(size));
+}
+
+}  // namespace canonrep

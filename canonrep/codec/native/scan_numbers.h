@@ -1,0 +1,139 @@
+// Reads number tokens. The input ends in a NUL, as every bytes object does, so it is safe to look
+// at the byte at `end`; wider loads are made only where they fit before it.
+#pragma once
+
+#include "numbers.h"
+
+namespace canonrep {
+
+INLINE bool is_digit(char byte) { return uint8_t(byte - '0') < 10; }
+
+INLINE const char* skip_digits(const char* at, const char* end) {
+  for (; end - at >= 32; at += 32) {
+    unsigned digits = digit_mask(load<Block>(at)) | digit_mask(load<Block>(at + 16)) << 16;
+    if (~digits) return at + __builtin_ctz(~digits);
+  }
+  while (is_digit(*at)) ++at;
+  return at;
+}
+
+// A number without its sign: digits from `whole` to `dot`, a fraction from there to `e` (with the
+// dot) and an exponent from there to `end` (with the letter). A missing part is empty.
+struct NumberToken {
+  const char *whole, *dot, *e, *end;
+
+  // False unless the bytes that could be part of a number make exactly one.
+  INLINE bool read(const char* at, const char* limit) {
+    whole = at;
+    dot = is_digit(*at) && !is_digit(at[1]) ? at + 1 : skip_digits(at, limit);
+    if (dot == whole || (*whole == '0' && dot - whole > 1)) return false;
+    end = e = *dot == '.' ? skip_digits(dot + 1, limit) : dot;
+    if (e == dot + 1) return false;
+    if (LIKELY(*end == ',')) return true;
+    if ((*e | 0x20) == 'e') {
+      const char* digits = e + 1 + (e[1] == '+' || e[1] == '-');
+      for (end = digits; is_digit(*end);) ++end;
+      if (end == digits) return false;
+    }
+    return *end != '.' && *end != '+' && *end != '-' && (*end | 0x20) != 'e';
+  }
+};
+
+INLINE uint64_t append_digits(uint64_t value, const char* at, const char* end) {
+  for (; end - at >= 8; at += 8) {
+    uint64_t ones = load<uint64_t>(at) - kZeros;
+    uint64_t twos = (ones * 10 + (ones >> 8)) & 0x00ff00ff00ff00ff;
+    uint64_t fours = (twos * 100 + (twos >> 16)) & 0x0000ffff0000ffff;
+    value = value * kTenTo8 + uint32_t(fours * 10000 + (fours >> 32));
+  }
+  for (; at < end; ++at) value = value * 10 + uint64_t(*at - '0');
+  return value;
+}
+
+// Whether some double has these 17 digits as its shortest decimal. If one does, it is within a
+// step of `nearby_double`, so no correctly rounded reader is needed.
+INLINE bool is_shortest(uint64_t digits, int point) {
+  if (point < -323 || point > 309) return false;
+  uint64_t nearby = nearby_double(digits, point - 17);
+  for (uint64_t bits : {nearby, nearby - 1, nearby + 1}) {
+    if (bits == 0 || bits >= kInfinityBits) continue;
+    Decimal decimal = shortest(bits);
+    if (decimal.head * 10 + decimal.last == digits && decimal.point == point) return true;
+  }
+  return false;
+}
+
+// The exponent's value, or 0 (which no canonical exponent is) if it is spelled another way.
+template <Profile P>
+int canonical_exponent(const NumberToken& token) {
+  const char* digits = token.e + 2;
+  Py_ssize_t length = token.end - digits, fewest = P == Profile::python ? 2 : 1;
+  if (*token.e != 'e' || is_digit(token.e[1]) || length < fewest || length > 3) return 0;
+  if (length > fewest && *digits == '0') return 0;
+  int size = int(append_digits(0, digits, token.end));
+  return token.e[1] == '-' ? -size : size;
+}
+
+// Whether `write_finite` spells some double as this token.
+template <Profile P>
+INLINE bool is_canonical_float(const NumberToken& token) {
+  if (token.end - token.whole > 26) return false;
+  bool has_fraction = token.e != token.dot, has_exponent = token.end != token.e;
+  if (UNLIKELY(has_fraction && token.e[-1] == '0')) {
+    if (P != Profile::python || has_exponent || token.e - token.dot != 2) return false;
+    if (token.dot - token.whole <= 15) return true;
+  }
+
+  // The significant digits are those from `whole` to `whole_end` and from `fraction` to `e`.
+  const char *whole_end = token.dot, *fraction = token.dot + has_fraction;
+  int point = int(token.dot - token.whole), zeros = 0;
+  if (*token.whole == '0') {
+    if (has_exponent) return false;
+    while (fraction[zeros] == '0') ++zeros;
+    point = -zeros;
+    zeros += 1;
+  }
+  if (UNLIKELY(has_exponent)) {
+    if (point != 1) return false;
+    point += canonical_exponent<P>(token);
+  } else if (!has_fraction) {
+    while (whole_end[-1] == '0') --whole_end;
+  }
+  if (is_plain_point<P>(point) == has_exponent) return false;
+
+  // Decimals of up to 15 digits are too far apart to share a normal double.
+  int count = int((whole_end - token.whole) + (token.e - fraction)) - zeros;
+  if (count <= 15 && point > -306 && point < 308) return true;
+  if (count > 17) return false;
+  uint64_t digits = append_digits(append_digits(0, token.whole, whole_end), fraction, token.e);
+  for (; UNLIKELY(count < 16); ++count) digits *= 10;
+  return is_shortest(digits * (count == 16 ? 10 : 1), point);
+}
+
+// Skips as many `123,` as it can, 64 bytes at a time, and adds their number to `count`. Takes only
+// integers of under 16 digits that are canonical in both profiles; the caller judges the rest.
+INLINE const char* skip_integers(const char* at, const char* end, Py_ssize_t& count) {
+  while (end - at >= 64) {
+    uint64_t digits = 0, commas = 0, zeros = 0, minuses = 0;
+    for (int shift = 0; shift < 64; shift += 16) {
+      Block block = load<Block>(at + shift);
+      digits |= uint64_t(digit_mask(block)) << shift;
+      commas |= uint64_t(mask_of(block == ',')) << shift;
+      zeros |= uint64_t(mask_of(block == '0')) << shift;
+      minuses |= uint64_t(mask_of(block == '-')) << shift;
+    }
+    uint64_t starts = commas << 1 | 1, sixteen = digits;
+    for (int run = 1; run < 16; run *= 2) sixteen &= sixteen >> run;
+    uint64_t doubtful = ~(digits | commas | (minuses & starts)) | (starts & commas) |
+                        (starts & zeros & digits >> 1) | (minuses << 1 & (zeros | ~digits)) |
+                        sixteen;
+    commas &= (doubtful - 1) & ~doubtful;  // Those before the first doubtful byte.
+    if (!commas) break;
+    count += __builtin_popcountll(commas);
+    at += 64 - __builtin_clzll(commas);
+    if (doubtful) break;
+  }
+  return at;
+}
+
+}  // namespace canonrep

@@ -1,0 +1,101 @@
+// The shortest decimal that reads back as a given double; of several, the nearest.
+//
+// A double is c * 2^q, and every real within half a step of it reads back as it. Scaled so that a
+// step is between 0.1 and 1, that interval holds one integer or none. If it holds one, that is the
+// answer; if not, one more digit is always enough. The argument is from Raffaello Giulietti's
+// Schubfach method.
+#pragma once
+
+#include "powers.h"
+
+namespace canonrep {
+
+// The value 0.HHHHHHHHHHHHHHHHL * 10^point: sixteen digits, the first not 0, and a seventeenth.
+struct Decimal {
+  uint64_t head;
+  unsigned last;
+  int point;
+};
+
+constexpr uint64_t kFractionBits = (uint64_t{1} << 52) - 1;
+constexpr uint64_t kInfinityBits = uint64_t{0x7ff} << 52;
+constexpr uint64_t kTenTo15 = 1'000'000'000'000'000;
+
+constexpr int floor_log10_pow2(int q) { return q * 1262611 >> 22; }
+constexpr int floor_log10_three_quarters_pow2(int q) { return (q * 1262611 - 524031) >> 22; }
+
+// Schubfach in full, with both ends of the interval worked out. Right for every positive double.
+COLD inline Decimal shortest_exactly(uint64_t bits) {
+  int biased = int(bits >> 52);
+  uint64_t c = (bits & kFractionBits) | uint64_t(biased != 0) << 52;
+  int q = std::max(biased, 1) - 1075;
+  bool lopsided = !(bits & kFractionBits) && biased > 1;  // The step below is half as long.
+  int k = lopsided ? floor_log10_three_quarters_pow2(q) : floor_log10_pow2(q);
+
+  // In quarters of 10^k. An inexact result is made odd, so it never equals a candidate.
+  auto scaled = [&](uint64_t quarters) {
+    uint128_t product = multiply(power_of_ten(-k), quarters << (q + floor_log2_pow10(-k) + 1));
+    return uint64_t(product >> 64) | (uint64_t(product) > 1);
+  };
+  uint64_t open = c & 1;  // A tie reads back as the even neighbour.
+  uint64_t least = scaled(4 * c - 2 + lopsided) + open;
+  uint64_t most = scaled(4 * c + 2) - open;
+  uint64_t middle = scaled(4 * c);
+  auto inside = [&](uint64_t candidate) { return least <= 4 * candidate && 4 * candidate <= most; };
+
+  uint64_t below = middle / 4, tens = below / 10 * 10, digits;
+  if (inside(tens) != inside(tens + 10)) {
+    digits = inside(tens) ? tens : tens + 10;
+  } else if (inside(below) != inside(below + 1)) {
+    digits = below + inside(below + 1);
+  } else {
+    digits = below + (middle % 4 + below % 2 > 2);
+  }
+  int point = k + 17;
+  for (; digits < 10 * kTenTo15; --point) digits *= 10;
+  return {digits / 10, unsigned(digits % 10), point};
+}
+
+// `bits` are those of a positive, finite double. One product settles nearly all of them; whatever
+// comes within its rounding error of a boundary is left to the exact method.
+INLINE Decimal shortest(uint64_t bits) {
+  int biased = int(bits >> 52);
+  if (UNLIKELY(!biased || !(bits & kFractionBits))) return shortest_exactly(bits);
+  uint64_t c = (bits & kFractionBits) | uint64_t{1} << 52;
+  int q = biased - 1075;
+  int k = floor_log10_pow2(q) + 1;
+  int shift = q + floor_log2_pow10(-k) + 4;  // 0 to 3
+  Power power = power_of_ten(-k);
+
+  // Fractions have 60 bits, which leaves room to multiply by ten.
+  constexpr uint64_t kOne = uint64_t{1} << 60, kError = 64;
+  uint128_t product = multiply(power, c << shift << 1);
+  uint64_t whole = uint64_t(product >> 68);
+  uint64_t fraction = uint64_t(product >> 8) % kOne;
+  uint64_t half_step = power.high >> (8 - shift);
+  uint64_t tenths = fraction * 10 + kOne / 2;
+
+  uint64_t past_lower = fraction - half_step, to_upper = kOne - fraction - half_step;
+  uint64_t doubt = std::min({past_lower + kError, to_upper + kError, (tenths + kError) % kOne});
+  if (UNLIKELY(doubt <= 2 * kError)) return shortest_exactly(bits);
+
+  // Masks, not branches: on real data these go either way at random.
+  whole += to_upper >> 63;
+  uint64_t last = (tenths >> 60) & ~uint64_t(int64_t(past_lower | to_upper) >> 63);
+  uint64_t short_by_one = -uint64_t(whole < kTenTo15);
+  return {whole + ((whole * 9 + last) & short_by_one), unsigned(last & ~short_by_one),
+          k + 16 + int(short_by_one)};
+}
+
+// The bits of a double within one step of digits * 10^exponent, or of infinity.
+INLINE uint64_t nearby_double(uint64_t digits, int exponent) {
+  int zeros = __builtin_clzll(digits);
+  uint64_t top = uint64_t(uint128_t(power_of_ten(exponent).high) * (digits << zeros) >> 64);
+  int carry = int(top >> 63);
+  int biased = floor_log2_pow10(exponent) + 63 - zeros + carry + 1023;
+  int shift = 9 + carry + std::max(1 - biased, 0);
+  uint64_t c = shift < 64 ? ((top >> shift) + 1) >> 1 : 0;
+  return std::min((uint64_t(std::max(biased, 1) - 1) << 52) + c, kInfinityBits);
+}
+
+}  // namespace canonrep

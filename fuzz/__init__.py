@@ -1,0 +1,1 @@
+"""Property tests and coverage-guided fuzzing of the codec."""

@@ -1,0 +1,52 @@
+"""Builds the native engine with ASan and UBSan, and runs fuzz/target.py on it under atheris.
+
+    python -m fuzz.sanitized [libFuzzer flags]
+
+Needs clang. The corpus, and any input that fails, stay in build/fuzz.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from fuzz.builds import ROOT, build_copy
+from fuzz.strategies import FRAGMENTS
+
+SEEDS = [
+    b'{"a":[1,-2.5,1e+16,5e-324,0.30000000000000004],"b":{"":null,"\\u00e9":true}}\n',
+    b'[{"x":"\\ud834\\udd1e\\n","y":0},{"x":"' + b"text " * 9 + b'","y":1},{"x":"","y":2}]\n',
+    '{"é":[1e+21,100000000000000000000,1e-7],"😀":"\x7f語","\uffff":0}'.encode(),
+    b"[" + b"12,0,-345,67890," * 9 + b"18446744073709551617]\n",
+]
+
+
+def main(flags):
+    if not shutil.which("clang++"):
+        sys.exit("sanitizer fuzzing needs clang++; on Debian, install clang and libclang-rt-dev")
+    home = ROOT / "build" / "fuzz"
+    sanitizers = ["-fsanitize=address,undefined,fuzzer-no-link", "-fno-sanitize-recover=all"]
+    build_copy(home, "clang++", "-O1", "-g", "-fno-sanitize=vptr,function", *sanitizers)
+    shutil.copytree(ROOT / "fuzz", home / "fuzz", dirs_exist_ok=True)
+    (home / "corpus").mkdir(exist_ok=True)
+    for number, seed in enumerate(SEEDS):
+        for mode in range(3):
+            (home / "corpus" / f"seed-{number}-{mode}").write_bytes(bytes([mode]) + seed)
+    words = ("".join(f"\\x{byte:02x}" for byte in word[:32]) for word in FRAGMENTS)
+    (home / "words").write_text("".join(f'"{word}"\n' for word in words))
+
+    runtime = Path(find_spec("atheris").origin).parent.parent / "asan_with_fuzzer.so"
+    environment = os.environ | {
+        "LD_PRELOAD": str(runtime),
+        "ASAN_OPTIONS": "detect_leaks=0",  # The interpreter never frees all; a test covers leaks.
+        "PYTHONMALLOC": "malloc",
+        "CANONREP_ENGINE": "native",
+    }
+    command = [sys.executable, "-m", "fuzz.target", "corpus", "-dict=words", "-max_len=600", *flags]
+    sys.exit(subprocess.run(command, cwd=home, env=environment).returncode)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

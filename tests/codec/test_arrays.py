@@ -1,0 +1,118 @@
+import warnings
+
+import numpy as np
+import pytest
+
+import canonrep
+from fuzz.oracle import reference
+from tests.codec.support import refusal, text_of
+
+NUMERIC = ["?", *(f"{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)), "f2", "f4", "f8"]
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("code", NUMERIC)
+def test_array_is_written_as_its_list_however_it_is_laid_out(code, order):
+    dtype = np.dtype(order + code)
+    raw = np.random.default_rng(0).bytes(24 * dtype.itemsize + 1)
+    array = np.frombuffer(raw, dtype, offset=1).reshape(2, 3, 4)
+    views = [array, array.T, array[:, ::-1, ::2], array[:0], array[:, :0], array[0, 0, 0]]
+    for view in [*views, array[0, 0, 0, ...], np.broadcast_to(array[0, 0], (3, 4))]:
+        assert text_of(view, coerce=True) == text_of(view.tolist(), coerce=True)
+
+
+def test_every_half_precision_value():
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    finite = halves[np.isfinite(halves)]
+    assert canonrep.encode(finite) == reference(finite.tolist())
+
+
+def test_scalars_strings_and_objects():
+    value = [
+        np.float32(0.1),
+        np.bool_(True),
+        np.uint64(2**64 - 1),
+        np.str_("é"),
+        np.array([["a", "bc"]]),
+        np.array(["x"], dtype=np.dtypes.StringDType()),
+        np.array([{"b": np.int8(1)}, None], dtype=object),
+    ]
+    assert text_of(value) == (
+        '[0.10000000149011612,true,18446744073709551615,"\\u00e9",[["a","bc"]],["x"],[{"b":1},null]]'
+    )
+
+
+def test_masked_values_never_show():
+    masked = np.ma.array([[1.0, np.nan], [3.0, 4.0]], mask=[[0, 1], [1, 0]])
+    assert text_of([masked, masked[0, 1]]) == "[[[1.0,null],[null,4.0]],null]"
+    long = np.ma.masked_equal(np.arange(9000).reshape(2, -1), 5000)
+    assert canonrep.encode(long) == reference(long.tolist())
+
+
+def test_matrix_keeps_its_two_axes():
+    with warnings.catch_warnings(action="ignore"):
+        matrix = np.matrix(np.arange(9000).reshape(2, -1))
+    assert canonrep.encode(matrix) == reference(matrix.tolist())
+
+
+def test_nan_in_an_array_has_a_path():
+    error = refusal({"grad": np.array([[0, 1], [2, np.nan]])})
+    assert (error.reason, error.path) == ("non_finite", "$.grad[1][1]")
+
+
+def test_numpy_keys_are_coerced_as_their_values():
+    counts = dict(zip(*np.unique([10, 2, 2], return_counts=True), strict=True))
+    assert refusal(counts).reason == "key_type"
+    assert text_of(counts, coerce=True) == '{"10":1,"2":2}'
+
+
+@pytest.mark.parametrize("dtype", ["c8", "S2", "M8[ns]", "m8[s]", "i4,i4"])
+def test_other_dtypes_are_refused_or_go_to_default(dtype):
+    array = np.zeros(2, dtype)
+    for value in (array, array[0]):
+        error = refusal([value])
+        assert (error.reason, error.path) == ("unsupported_type", "$[0]")
+        assert text_of([value], default=lambda _: "other") == '["other"]'
+
+
+def test_array_that_holds_itself_is_a_cycle():
+    array = np.empty(1, object)
+    array[0] = array
+    assert refusal(array).reason == "cycle"
+
+
+@pytest.mark.heavy
+def test_tensor_is_written_as_its_list():
+    import torch
+
+    base = torch.linspace(-3, 3, 6000).reshape(2, 3000)
+    dtypes = [torch.bfloat16, torch.float16, torch.float8_e4m3fn, torch.int8, torch.bool]
+    tensors = [
+        *(base.to(dtype) for dtype in dtypes),
+        base.T,
+        base[0, 0],
+        base[0, 0].bfloat16(),
+        base[:0],
+        torch.nn.Parameter(base) * 2,
+        torch.nn.Parameter(base),
+        torch.tensor([1 + 2j]).conj().imag,
+    ]
+    for tensor in tensors:
+        assert canonrep.encode(tensor) == reference(tensor.tolist())
+
+
+@pytest.mark.heavy
+@pytest.mark.filterwarnings("ignore")
+def test_tensor_without_plain_data_is_refused_with_the_way_out():
+    import torch
+
+    for tensor, word in [
+        (torch.empty(2, device="meta"), "meta"),
+        (torch.eye(2).to_sparse(), "to_dense"),
+        (torch.ones(2, dtype=torch.complex64), "view_as_real"),
+        (torch.nested.nested_tensor([torch.ones(1), torch.ones(2)]), "unbind"),
+    ]:
+        error = refusal({"w": tensor})
+        assert (error.reason, error.path) == ("unsupported_type", "$.w")
+        assert word in str(error)
+    assert refusal(torch.zeros(1).expand(10**10), canonrep.TooLargeError).path == "$"

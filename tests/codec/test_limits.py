@@ -1,0 +1,136 @@
+import collections
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import canonrep
+from tests.codec.support import nested, refusal, run_python
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS and /proc")
+
+
+@pytest.mark.parametrize("profile", ["python", "rfc8785"])
+@pytest.mark.parametrize(
+    "value",
+    [0, "", "é\n" * 3000, [], {"a": [1.5, None]}, [{"k": 1}] * 900, np.eye(3), 10**15],
+    ids=range(8),
+)
+def test_limit_counts_every_output_byte(value, profile):
+    data = canonrep.encode(value, profile=profile)
+    assert canonrep.encode(value, limit=len(data), profile=profile) == data
+    canonrep.check(data, limit=len(data), profile=profile)
+    error = refusal(value, canonrep.TooLargeError, limit=len(data) - 1, profile=profile)
+    assert (error.limit, error.reason) == (len(data) - 1, "size")
+    with pytest.raises(canonrep.TooLargeError):
+        canonrep.check(data, limit=len(data) - 1, profile=profile)
+
+
+def test_size_error_names_the_value_that_did_not_fit():
+    error = refusal({"a": 1, "b": ["x", "y" * 100]}, canonrep.TooLargeError, limit=50)
+    assert error.path == "$.b[1]"
+    assert "limit=" in str(error)
+
+
+def test_nesting_stops_at_256():
+    data = canonrep.encode(nested(256))
+    assert canonrep.validate(data) == nested(256)
+    error = refusal(nested(257), canonrep.TooLargeError)
+    assert (error.limit, error.reason, error.path) == (256, "depth", "$" + "[0]" * 256)
+    with pytest.raises(canonrep.TooLargeError) as caught:
+        canonrep.check(b"[" * 10**6)
+    assert vars(caught.value) == vars(error)
+
+
+@pytest.mark.parametrize(("fits", "beyond"), [(1, 10**4300), (-1, -(10**4299))], ids="+-")
+def test_integers_stop_at_4300_characters(fits, beyond):
+    data = canonrep.encode([beyond - fits])
+    assert len(data) == 4303
+    assert canonrep.validate(data) == [beyond - fits]
+    error = refusal([beyond], canonrep.TooLargeError)
+    assert (error.limit, error.reason, error.path) == (4300, "digits", "$[0]")
+    with pytest.raises(canonrep.TooLargeError) as caught:
+        canonrep.check(data.replace(b"]", b"9]"))
+    assert vars(caught.value) == vars(error)
+
+
+def peak_memory(function):
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: "é" * 10**7,
+        lambda: {"k" * 10**7: 0},
+        lambda: {"\ud800" * 10**7: 0},
+        lambda: [0] * 10**6,
+        lambda: dict.fromkeys(range(10**5)),
+        lambda: collections.UserDict(dict.fromkeys(range(10**5))),
+        lambda: np.empty((10**9, 0)),
+        lambda: np.broadcast_to(np.float16(1), (10**5, 10**5)),
+        lambda: np.ma.zeros(10**6),
+        lambda: 1 << 10**8,
+    ],
+)
+def test_oversized_value_is_refused_before_it_is_copied(build):
+    value = build()
+    peak = peak_memory(lambda: refusal(value, canonrep.TooLargeError, limit=10**5, coerce=True))
+    assert peak < 10**5
+
+
+@pytest.mark.parametrize(
+    "value",
+    [[[7] * 500] * 300, "😀" * 40_000, np.zeros((80_000, 1), np.int8), np.ma.zeros(150_000)],
+    ids=["lists", "text", "array", "masked"],
+)
+def test_encoding_takes_about_twice_the_output_at_most(value):
+    size = len(canonrep.encode(value))
+    assert peak_memory(lambda: canonrep.encode(value)) < 2.3 * size
+
+
+@linux_only
+def test_huge_output_is_refused_under_a_cap_on_memory():
+    run_python("""
+        import resource, canonrep
+        resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
+        deep = []
+        for _ in range(10**6):
+            deep = [deep]
+        for value in ([[["x" * 1000] * 1000] * 100] * 100, "x" * 800_000_000, deep):
+            try:
+                canonrep.encode(value)
+            except canonrep.TooLargeError:
+                continue
+            raise AssertionError
+    """)
+
+
+@linux_only
+def test_running_out_of_memory_is_a_memory_error(engine):
+    rows = 400_000 if engine == "native" else 40_000
+    result = run_python(f"""
+        import json, resource, canonrep
+        data = b"[" + b",".join([b'{{"a":[1.5,"text"]}}'] * {rows}) + b"]\\n"
+        jobs = [
+            lambda: canonrep.encode(["x" * 10**6] * 1000, limit=2**40),
+            lambda: canonrep.validate(data),
+            lambda: canonrep.validate(data, schema=list[dict[str, tuple[float, str]]]),
+        ]
+        for spare in (len(data) // 2, len(data) * 5, len(data) * 14):
+            used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (used + spare, -1))
+            for job in jobs:
+                try:
+                    job()
+                except MemoryError:
+                    print("refused")
+            resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+    """)
+    assert result.stdout.count("refused") >= 6

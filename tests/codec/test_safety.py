@@ -1,0 +1,137 @@
+"""Nothing that a caller does may crash the process or leak from it."""
+
+import contextlib
+import gc
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import canonrep
+from canonrep.codec.profiles import PYTHON
+from fuzz import oracle
+from tests.codec.support import nested, run_python
+
+CHANGES = {
+    "clear": lambda box: box.clear(),
+    "grow": lambda box: (
+        box.update(dict.fromkeys(map(str, range(99))))
+        if isinstance(box, dict)
+        else box.extend(range(99))
+    ),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("position", range(4))
+def test_hook_that_changes_the_containers_leaves_canonical_bytes(change, position):
+    rows = [{f"k{n}": [f"text {n}" * 9, {"x": n + 0.5}] for n in range(4)} for _ in range(4)]
+    rows[position]["k1"].insert(1, object())
+    boxes = [rows, *rows, *(items for row in rows for items in row.values())]
+
+    def default(value):
+        while boxes:
+            CHANGES[change](boxes.pop())
+        return [f"junk {n}" * 9 for n in range(99)]
+
+    canonrep.check(canonrep.encode(rows, default=default))
+
+
+def test_thread_that_changes_the_containers_leaves_canonical_bytes():
+    box = {"list": []}
+    done = threading.Event()
+
+    def churn():
+        while not done.is_set():
+            box["list"][:] = [{"b": str(n) * 9, "a": object()} for n in range(20)]
+            box[str(len(box) % 7)] = [object()]
+            box.pop("3", None)
+
+    thread = threading.Thread(target=churn)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    thread.start()
+    try:
+        for _ in range(300):
+            canonrep.check(canonrep.encode(box, default=lambda _: "other"))
+    finally:
+        done.set()
+        thread.join()
+        sys.setswitchinterval(interval)
+
+
+def test_hook_that_encodes_without_end_is_a_recursion_error():
+    run_python("""
+        import canonrep
+        deep = object()
+        for _ in range(200):
+            deep = {"a": deep}
+        def again(_):
+            return canonrep.encode(deep, default=again)
+        try:
+            again(0)
+        except RecursionError:
+            pass
+        else:
+            raise AssertionError
+    """)
+
+
+def test_neither_success_nor_failure_leaks():
+    key, text, number, array = "key" + str(id(0)), "é" * 99, 10**30 + 1, np.eye(2)
+    rows = [{key: text, "a": number, "b": array} for _ in range(3)]
+    values = [rows, [rows, object()], [rows, float("nan")], [rows, {1: text}], [rows, "\ud800"]]
+    values += [[rows, nested(300)], dict.fromkeys(map(str, range(99)), text)]
+
+    def work():
+        for value in values:
+            for options in ({}, {"coerce": True}, {"limit": 900}, {"default": lambda _: 1 / 0}):
+                with contextlib.suppress(canonrep.Error, ZeroDivisionError):
+                    canonrep.validate(canonrep.encode(value, **options))
+            with contextlib.suppress(canonrep.Error):
+                oracle.watched(value, 10**5, PYTHON)
+        with contextlib.suppress(canonrep.Error):
+            canonrep.check(b'{"abc":[' + b"1," * 300 + b"]}\n")
+
+    def census():
+        gc.collect()
+        watched = (key, text, number, array, rows, rows[0], type(canonrep.encode(0)))
+        return [sys.getrefcount(item) for item in watched], sys.getallocatedblocks()
+
+    for _ in range(10):
+        work()
+    counts, blocks = census()
+    for _ in range(40):
+        work()
+    counts_after, blocks_after = census()
+    assert counts_after == counts
+    assert blocks_after - blocks < 30  # A leak on any one path would add at least 40.
+
+
+def test_each_failed_allocation_is_a_memory_error(engine):
+    pytest.importorskip("_testcapi")
+    if engine == "portable":
+        pytest.skip("it allocates only through the interpreter")
+    result = run_python("""
+        import _testcapi, canonrep
+        from canonrep.codec import _native
+        rows = [{"b": "é" * 3000, "a": float("nan")} for _ in range(3)]
+        value = [rows, dict.fromkeys(map(str, range(200)), 2**70)]
+        broken = b'{"abc":[' + b"1," * 300 + b"]}"
+        def job():
+            return canonrep.encode(value[:1], coerce=True), canonrep.encode(value[1]), (
+                _native.scan(broken, False, True))
+        expected = job()
+        for nth in range(300):
+            _testcapi.set_nomemory(nth, nth + 1)
+            try:
+                result = job()
+            except MemoryError:
+                result = None
+            finally:
+                _testcapi.remove_mem_hooks()
+            assert result in (None, expected)
+            print(result is None)
+    """)
+    assert result.stdout.count("True") > 20
