@@ -3,7 +3,6 @@
 No value is guessed at, and no source is passed over in silence.
 """
 
-import logging
 import os
 import re
 import reprlib
@@ -17,11 +16,13 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from canonrep.errors import ConfigError
+from canonrep.reporting import notices
+from canonrep.reporting.secrets import DEFAULT_SECRETS, REDACTED, Secrets
 from canonrep.reporting.settings_files import Repeated, UnreadableError, Unusable, read
 
 T = TypeVar("T")
 
-_log = logging.getLogger("canonrep")
+_SECRETS = Secrets(DEFAULT_SECRETS)
 _NO_DEFAULT: Any = ...
 _WORDS = dict.fromkeys(["true", "yes", "on", "1"], True)
 _WORDS |= dict.fromkeys(["false", "no", "off", "0"], False)
@@ -53,7 +54,7 @@ def resolve(
     converts to; without it the type of `default` applies. A warning tells of each source
     that disagrees or cannot be used. With no usable value, or several, it is a `ConfigError`.
     """
-    search = _Search(name, _implied_type(default) if type is None else type)
+    search = _Search(name, env, _implied_type(default) if type is None else type)
     filed = None if config is None else search.in_config(config)
     exported = None if env is None else search.in_environment(env, filed)
     setting = filed or exported or search.in_default(default)
@@ -70,7 +71,8 @@ def resolve(
         search.problems.append(f"{exported.source} disagrees, with {search.show(exported.value)}")
     if search.problems:
         problems = "; ".join(search.problems)
-        _log.warning(f"{name} is {search.show(setting.value)}, from {setting.source}; {problems}")
+        verdict = f"{name} is {search.show(setting.value)}, from {setting.source}"
+        notices.general.warn(f"{verdict}, in spite of a problem", f"{verdict}; {problems}")
     return setting
 
 
@@ -84,14 +86,15 @@ def _implied_type(default: object) -> Any:
 class _Search:
     """Asks each source for one setting, and remembers what it saw and could not use."""
 
-    def __init__(self, name: str, kind: Any) -> None:
+    def __init__(self, name: str, env: str | None, kind: Any) -> None:
         self.name = name
+        self.is_secret = _SECRETS[name] or _SECRETS[env or ""]
         self.kind = kind
         self.problems: list[str] = []
         self.seen: dict[str, object] = {}
 
     def show(self, value: object) -> str:
-        return _brief.repr(value)
+        return REDACTED if self.is_secret else _SECRETS.scrub(_brief.repr(value))
 
     def in_config(self, config: object) -> Setting[Any] | None:
         tree: object
@@ -103,7 +106,7 @@ class _Search:
             try:
                 tree = read(path)
             except UnreadableError as error:
-                self.problems.append(f"{origin} cannot be read: {error}")
+                self.problems.append(f"{origin} cannot be read: {_SECRETS.scrub(str(error))}")
                 return None
         else:
             raise ConfigError(

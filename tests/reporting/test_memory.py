@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from canonrep import encode, host_memory, validate
+from canonrep import ConfigError, Reporter, encode, host_memory, validate
 from tests.reporting.memory_support import GB, meminfo, recorded_node, write_files
 
 V2_MOUNT = "30 23 0:26 {top} /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"
@@ -73,6 +73,21 @@ def test_only_cache_counts_as_free(monkeypatch, tmp_path, node, available, recla
     assert memory.total == about(188)
     assert (memory.available, memory.reclaimable) == (about(available), about(reclaimable))
     assert memory.source == "host"
+
+
+@pytest.mark.parametrize(
+    ("node", "fits"), [("cold", True), ("warm", True), ("shared", False), ("anonymous", False)]
+)
+def test_a_cold_and_a_warm_node_get_the_same_verdict(monkeypatch, tmp_path, node, fits):
+    recorded_node(monkeypatch, tmp_path, node)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
+    need = (136 + 24) * GB  # With its margin.
+    with Reporter(tmp_path / "reports", run="job", rank=0, world_size=64) as reporter:
+        if fits:
+            assert not reporter.preflight(memory_per_rank=need // 8, strict=True).problems
+        else:
+            with pytest.raises(ConfigError, match="for the 8 ranks on this node"):
+                reporter.preflight(memory_per_rank=need // 8, strict=True)
 
 
 @pytest.mark.parametrize(

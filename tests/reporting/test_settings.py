@@ -5,12 +5,18 @@ from typing import Literal
 
 import pytest
 
-from canonrep import ConfigError, Setting, resolve
+from canonrep import ConfigError, Reporter, Setting, resolve, validate
+from canonrep.reporting import notices
 
 
 class Mode(enum.StrEnum):
     FAST = "fast"
     SAFE = "safe"
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_warnings(monkeypatch):
+    monkeypatch.setattr(notices, "general", notices.Notices())
 
 
 @pytest.fixture
@@ -25,7 +31,7 @@ def test_the_file_wins_and_the_warning_gives_both_values_and_sources(job, monkey
     setting = resolve("num_rounds", config=job, env="NUM_ROUNDS", default=5)
     assert setting == Setting(20, f"file {job}: train.num_rounds")
     assert caplog.messages == [
-        f"num_rounds is 20, from file {job}: train.num_rounds; "
+        f"canonrep: num_rounds is 20, from file {job}: train.num_rounds; "
         "environment NUM_ROUNDS disagrees, with 2"
     ]
 
@@ -56,7 +62,7 @@ def test_without_a_file_the_environment_then_the_default_apply_quietly(monkeypat
     ("name", "text", "said"),
     [
         ("absent.json", None, "No such file"),
-        ("broken.json", '{"rounds": ', "line 1"),
+        ("broken.json", '{"rounds": }', "line 1 column 12"),
         ("job.ini", "rounds = 3", "must end in one of .json"),
         ("other.json", '{"epochs": 3}', "has no rounds"),
         ("text.json", '{"rounds": "20"}', "rounds gives '20', which is unusable"),
@@ -70,7 +76,8 @@ def test_a_file_that_does_not_help_is_passed_over_aloud(
     monkeypatch.setenv("ROUNDS", "2")
     assert resolve("rounds", config=tmp_path / name, env="ROUNDS", type=int).value == 2
     [message] = caplog.messages
-    assert message.startswith(f"rounds is 2, from environment ROUNDS; file {tmp_path / name}")
+    assert message.startswith("canonrep: rounds is 2, from environment ROUNDS; ")
+    assert f"file {tmp_path / name}" in message
     assert said in message
 
 
@@ -164,6 +171,28 @@ def test_true_and_one_are_different_values():
 def test_a_config_that_is_neither_path_nor_mapping_is_refused():
     with pytest.raises(ConfigError, match=r"config is a list; .* vars\(args\)"):
         resolve("x", config=[1], default=1)
+
+
+def test_a_warning_hides_secrets(monkeypatch, caplog):
+    monkeypatch.setenv("HF_TOKEN", "dummy-1")
+    assert resolve("hub", config={"hub": "dummy-2"}, env="HF_TOKEN").value == "dummy-2"
+    resolve("hub", config={"hub": {"password": "dummy-3"}}, default="none")
+    assert len(caplog.messages) == 2
+    assert "dummy" not in caplog.text
+
+
+def test_a_repeated_warning_is_given_in_full_once(monkeypatch, caplog):
+    monkeypatch.setenv("X", "2")
+    for _ in range(1000):
+        resolve("x", config={"x": 20}, env="X", type=int)
+    assert (len(caplog.messages), caplog.text.count("disagrees")) == (4, 1)
+
+
+def test_a_reporter_records_a_setting_with_its_source(job, tmp_path):
+    Reporter(tmp_path / "reports", config={"rounds": resolve("num_rounds", config=job)}).close()
+    stored = [validate(path.read_bytes()) for path in (tmp_path / "reports").glob("*.json")]
+    [config] = [report["payload"]["config"] for report in stored if report["kind"] == "start"]
+    assert config == {"rounds": {"value": 20, "source": f"file {job}: train.num_rounds"}}
 
 
 @pytest.mark.heavy
