@@ -19,7 +19,7 @@ from canonrep.store.recovery import Caretaker
 T = TypeVar("T")
 
 # A spool that fails a trial write in one of these ways can still be read, pruned or repaired.
-_STILL_OPENS = (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.EBADMSG)
+_STILL_OPENS = (errno.EACCES, errno.EROFS, errno.EBADMSG, *disk.FULL)
 
 
 class Writer:
@@ -137,12 +137,12 @@ class Access:
             try:
                 creation.try_writing(folders)
             except OSError as error:
-                if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # Removing needs no new file.
+                if error.errno not in disk.FULL:  # Removing needs no new file.
                     raise
         return writer
 
     def _agree_on_budget(self, ledger: Ledger, folders: Folders, given: Budget) -> None:
-        with Transaction(ledger, folders, lock=False) as transaction:
+        with Transaction(ledger, folders, "look") as transaction:
             if transaction.accounts.budget == given:
                 return
         with Transaction(ledger, folders) as transaction:

@@ -16,6 +16,7 @@ READ = os.O_RDONLY
 UPDATE = os.O_RDWR
 CREATE = os.O_RDWR | os.O_CREAT
 CREATE_NEW = CREATE | os.O_EXCL
+FULL = (errno.ENOSPC, errno.EDQUOT)
 
 # Without O_NONBLOCK, a FIFO in a file's place would hang the open.
 _CAREFULLY = os.O_NOFOLLOW | os.O_NONBLOCK

@@ -13,6 +13,7 @@ import time
 import weakref
 from contextlib import suppress
 from itertools import islice
+from typing import Literal
 
 from canonrep.store import disk, failures, records
 from canonrep.store.accounts import Accounts
@@ -22,6 +23,8 @@ from canonrep.store.journal import Journal, generations, name_of, newest
 from canonrep.store.locks import Lock
 from canonrep.store.partials import Partial
 from canonrep.store.records import BudgetChange, Record, Seal
+
+Purpose = Literal["write", "look", "free", "repair"]
 
 SPARE_BUDGET = "budget"
 # A generation ends when it has this many needless lines, and more of them than needed ones.
@@ -50,16 +53,26 @@ class Ledger:
 class Transaction:
     """Holds the ledger's lock from its start until `unlock` or its end.
 
-    With `lock=False` it only brings the accounts up to date, and may not append.
+    Its `purpose` can relax that. To "look" is only to bring the accounts up to date, with no lock.
+    To "free" space starts even on a disk that is full, and to "repair" even on a damaged ledger.
     """
 
-    __slots__ = ("_deadline", "_file", "_has_mutex", "_journal", "_ledger", "accounts", "folders")
+    __slots__ = (
+        "_deadline",
+        "_file",
+        "_has_mutex",
+        "_journal",
+        "_ledger",
+        "_purpose",
+        "_size",
+        "accounts",
+        "folders",
+    )
     _file: Lock
     _journal: Journal
 
-    def __init__(
-        self, ledger: Ledger, folders: Folders, *, lock: bool = True, repairing: bool = False
-    ) -> None:
+    def __init__(self, ledger: Ledger, folders: Folders, purpose: Purpose = "write") -> None:
+        self._purpose = purpose
         self._ledger = ledger
         self.folders = folders
         self._deadline = time.monotonic() + folders.timeout
@@ -67,13 +80,13 @@ class Transaction:
         if not self._has_mutex:
             raise failures.timed_out(folders.path, folders.timeout)
         try:
-            while not self._begin(lock, repairing):
+            while not self._begin():
                 ledger.journal = None
         except BaseException:
             self._release_mutex()
             raise
 
-    def _begin(self, lock: bool, repairing: bool) -> bool:
+    def _begin(self) -> bool:
         """Return False, with nothing open, if the journal must be found and read afresh."""
         journal = self._ledger.journal
         if journal is None or not journal.steady:
@@ -85,7 +98,11 @@ class Transaction:
         except OSError as error:
             return self._retry_if_gone(error)
         try:
-            if self._catch_up(lock) and (not lock or self._make_writable(repairing)):
+            if (
+                self._look()
+                if self._purpose == "look"
+                else self._catch_up() and self._make_writable()
+            ):
                 return True
         except BaseException as error:
             with suppress(OSError):
@@ -109,16 +126,19 @@ class Transaction:
         self._ledger.journal, self._ledger.compact_from = journal, 0
         return journal
 
-    def _catch_up(self, lock: bool) -> bool:
+    def _look(self) -> bool:
         journal, fd = self._journal, self._file.fd
-        if lock:
-            self._lock()
+        if not journal.continues_in(fd):
+            return False
+        journal.follow(fd, disk.regular_size(fd, journal.name), past_damage=False)
+        return not journal.sealed or generations(self.folders)[-1:] == [journal.generation]
+
+    def _catch_up(self) -> bool:
+        journal, fd = self._journal, self._file.fd
+        self._lock()
         if not journal.continues_in(fd):
             return False
         size = disk.regular_size(fd, journal.name)
-        if not lock:
-            journal.follow(fd, size, past_damage=False)
-            return not journal.sealed or generations(self.folders)[-1:] == [journal.generation]
         if size - journal.offset > _BACKLOG:
             self._file.release()
             started = time.monotonic()
@@ -128,24 +148,32 @@ class Transaction:
             size = disk.regular_size(fd, journal.name)
         if size > journal.offset or size == 0:
             journal.follow(fd, size, past_damage=True)
-        if size > journal.offset:
-            # The torn line may lack only its newline, so it is ended and read before we decide.
-            disk.write(fd, size, records.TORN + b"\n")
-            journal.follow(fd, size + 2, past_damage=True)
+        self._size = size
+        try:
+            self.end_torn_line()
+        except OSError as error:
+            if self._purpose != "free" or error.errno not in disk.FULL:
+                raise
         return True
+
+    def end_torn_line(self) -> None:
+        """End and read an unfinished line. It may lack only its newline, and then it counts."""
+        if self._size > self._journal.offset:
+            disk.write(self._file.fd, self._size, records.TORN + b"\n")
+            self._journal.follow(self._file.fd, self._size + 2, past_damage=True)
 
     def _lock(self) -> None:
         if not self._file.acquire(self._deadline):
             raise failures.timed_out(self.folders.path, self.folders.timeout)
 
-    def _make_writable(self, repairing: bool) -> bool:
+    def _make_writable(self) -> bool:
         journal, accounts = self._journal, self.accounts
         if journal.sealed:
             disk.refresh(self.folders.meta)
             if generations(self.folders)[-1:] == [journal.generation]:
                 self.start_generation()  # Its sealer died.
             return False
-        if repairing:
+        if self._purpose == "repair":
             return True
         # With no budget to overrun, damage is no reason to turn a report away.
         if accounts.damaged and (accounts.budget or disk.look(self.folders.meta, SPARE_BUDGET)):
@@ -158,11 +186,12 @@ class Transaction:
         except OSError:
             # A disk too full for a copy of the ledger may still take the line that frees space.
             self._ledger.compact_from = journal.lines - needed + COMPACT_AFTER
-            return self._catch_up(lock=True) and not journal.sealed
+            return self._catch_up() and not journal.sealed
         return False
 
     def append(self, *added: Record) -> None:
         """Add lines. If this fails, any of them may still count; the next transaction sees."""
+        self.end_torn_line()
         data = b"".join(map(records.to_line, added))
         disk.write(self._file.fd, self._journal.offset, data)
         self._journal.extend(data, list(added))

@@ -63,14 +63,16 @@ def remove(transaction: Transaction, ids: Iterable[str]) -> list[Charge]:
 def _release(transaction: Transaction, charges: list[Charge]) -> None:
     if charges:
         disk.sync(transaction.folders.root)
-        transaction.append(*transaction.accounts.releases(charges))
+        transaction.end_torn_line()
+        accounts = transaction.accounts
+        transaction.append(*accounts.releases(c for c in charges if c.id in accounts.charges))
 
 
 def clear_abandoned(ledger: Ledger, folders: Folders) -> None:
     """Deal with the partial files of dead writers, and with their charges."""
     tokens = partials.abandoned(folders)
     if tokens:
-        with Transaction(ledger, folders) as transaction:
+        with Transaction(ledger, folders, "free") as transaction:
             charges = transaction.accounts.charges.values()
             settle(transaction, [charge for charge in charges if charge.partial in tokens])
             for token in tokens:
@@ -79,7 +81,7 @@ def clear_abandoned(ledger: Ledger, folders: Folders) -> None:
 
 def sweep(ledger: Ledger, folders: Folders) -> None:
     """Release the charges of reports that were deleted behind the ledger's back."""
-    with Transaction(ledger, folders, lock=False) as transaction:
+    with Transaction(ledger, folders, "look") as transaction:
         charges = list(transaction.accounts.charges.values())
     present = set(disk.names(folders.root))
     for batch in batches([charge for charge in charges if charge.id + SUFFIX not in present]):

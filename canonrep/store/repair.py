@@ -33,7 +33,7 @@ def repair(folders: Folders, adopt: bool, progress: Progress | None) -> list[Pro
     examined = [_examine(folders, id) for id in found.unknown] if adopt else []
     adopted = [charge for charge in examined if isinstance(charge, Charge)]
     ledger = Ledger(found.identity)
-    with Transaction(ledger, folders, repairing=True) as transaction:
+    with Transaction(ledger, folders, "repair") as transaction:
         accounts = transaction.accounts
         if accounts.damaged or adopted:
             # The old journal stays whole, and in force, until the new one has all of this.

@@ -232,7 +232,7 @@ class Spool:
         """Return the error that `size` bytes would meet now. Nothing is counted."""
 
         def excess(writer: Writer, folders: Folders) -> Excess | None:
-            with Transaction(writer.ledger, folders, lock=False) as transaction:
+            with Transaction(writer.ledger, folders, "look") as transaction:
                 return transaction.accounts.excess(priority, size, owner, quota)
 
         def work(writer: Writer, folders: Folders) -> Excess | None:
@@ -247,7 +247,7 @@ class Spool:
     def _room(self, owner: str = "") -> Room:
         def work(writer: Writer, folders: Folders) -> Room:
             writer.caretaker.make_room(folders)
-            with Transaction(writer.ledger, folders, lock=False) as transaction:
+            with Transaction(writer.ledger, folders, "look") as transaction:
                 accounts = transaction.accounts
                 return Room(accounts.budget, accounts.used, accounts.owned(owner))
 
@@ -260,7 +260,7 @@ class Spool:
         done = 0
 
         def work(writer: Writer, folders: Folders) -> None:
-            with Transaction(writer.ledger, folders) as transaction:
+            with Transaction(writer.ledger, folders, "free") as transaction:
                 removed.extend(recovery.remove(transaction, batch))
                 transaction.unlock()
                 transaction.sync()

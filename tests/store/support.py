@@ -1,0 +1,195 @@
+"""Stands between the store and the system, so that a test can watch, fail or pause each call."""
+
+import fcntl
+import os
+import signal
+import traceback
+from contextlib import contextmanager
+from pathlib import Path
+
+from canonrep import encode
+from canonrep.store import Spool, disk
+
+
+def report(number, padding=0):
+    return encode({"number": number, "padding": "x" * padding})
+
+
+def visible(folder):
+    return {path.stem: path.read_bytes() for path in Path(folder).glob("*.json")}
+
+
+def partial_files(folder):
+    return sorted(Path(folder, ".canonrep").glob("partial.*"))
+
+
+def ledger_file(folder):
+    (path,) = Path(folder, ".canonrep").glob("ledger.*")
+    return path
+
+
+def snapshot(folder):
+    """Everything that a change to the folder would alter."""
+    return {
+        path: (path.lstat().st_mtime_ns, path.is_file() and path.read_bytes())
+        for path in [Path(folder), *Path(folder).rglob("*")]
+    }
+
+
+def assert_whole(folder):
+    """After recovery the ledger and the folder agree, and nothing is left over."""
+    spool = Spool(folder)
+    assert spool.verify() == []
+    assert {entry.id: spool.read(entry.id) for entry in spool} == visible(folder)
+    assert not [path for path in partial_files(folder) if path.stat().st_size]
+
+
+class Call:
+    def __init__(self, name, function, args, options):
+        self.name, self.args = name, args
+        self._function, self._options = function, options
+
+    def run(self, *args):
+        return self._function(*(args or self.args), **self._options)
+
+
+class _Module:
+    def __init__(self, real, handle):
+        self._real, self._handle = real, handle
+
+    def __getattr__(self, name):
+        found = getattr(self._real, name)
+        if not callable(found) or name == "strerror":
+            return found
+        return lambda *args, **options: self._handle(Call(name, found, args, options))
+
+
+@contextmanager
+def intercepted(handle):
+    """Give each of the store's system calls to `handle`, which may `run` it."""
+    before = disk.os, disk.fcntl
+    disk.os, disk.fcntl = _Module(os, handle), _Module(fcntl, handle)
+    # macOS syncs through fcntl. Without that constant it takes the same calls as Linux.
+    disk.fcntl._real = type("Portable", (), {n: getattr(fcntl, n) for n in _LOCKING})
+    try:
+        yield
+    finally:
+        disk.os, disk.fcntl = before
+
+
+_LOCKING = ("flock", "LOCK_SH", "LOCK_EX", "LOCK_NB", "LOCK_UN")
+
+
+@contextmanager
+def at_call(when, action):
+    """Let `action(call)` stand for one call: the first named `when`, or that at index `when`.
+
+    Yields a list that holds the call's name once it has happened.
+    """
+    reached, count = [], 0
+
+    def handle(call):
+        nonlocal count
+        index, count = count, count + 1
+        if reached or not (when(call) if callable(when) else when in (index, call.name)):
+            return call.run()
+        reached.append(call.name)
+        return action(call)
+
+    with intercepted(handle):
+        yield reached
+
+
+def fail(code):
+    def action(call):
+        if call.name == "close":
+            call.run()  # A failed close still gives up its descriptor.
+        raise OSError(code, os.strerror(code))
+
+    return action
+
+
+def die(call):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def first(meanwhile):
+    """Return an action that lets `meanwhile` happen just before the call."""
+
+    def action(call):
+        meanwhile()
+        return call.run()
+
+    return action
+
+
+def is_publishing(call):
+    return call.name == "link" and call.args[1].endswith(".json")
+
+
+def start_child(work):
+    pid = os.fork()
+    if pid == 0:
+        status = 1
+        try:
+            work()
+            status = 0
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(status)
+    return pid
+
+
+def wait_for(pid):
+    """Return the child's exit status, or minus its signal."""
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def killed_at(when, work):
+    """Do `work` in a child that is killed at a call. Return False if it finished first."""
+
+    def child():
+        with at_call(when, die):
+            work()
+
+    status = wait_for(start_child(child))
+    assert status in (0, -signal.SIGKILL)
+    return status != 0
+
+
+@contextmanager
+def stopped_at(when, work):
+    """Keep a child stopped at a call of `work`. It goes on, and must succeed, after the block."""
+
+    def child():
+        with at_call(when, first(lambda: os.kill(os.getpid(), signal.SIGSTOP))):
+            work()
+
+    pid = start_child(child)
+    assert os.WIFSTOPPED(os.waitpid(pid, os.WUNTRACED)[1])
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+        status = wait_for(pid)
+    assert status == 0
+
+
+def as_plain_user(folder, work):
+    """Do `work(path)` on `folder` in a child to whom file permissions apply."""
+
+    def child():
+        if os.geteuid() != 0:
+            return work(folder)
+        for path in [folder, *folder.rglob("*")]:
+            os.chown(path, 65534, 65534)
+        # The folders above belong to root, so the child takes this one's parent as its own root.
+        folder.parent.chmod(0o755)
+        os.chroot(folder.parent)
+        os.chdir("/")
+        os.setgid(65534)
+        os.setuid(65534)
+        return work(Path("/", folder.name))
+
+    assert wait_for(start_child(child)) == 0

@@ -1,0 +1,205 @@
+import errno
+import fcntl
+import multiprocessing
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+
+from canonrep import Budget, BudgetError, ConflictError, Spool, SpoolError, persist
+from canonrep.store import ledger
+from tests.store.support import (
+    assert_whole,
+    at_call,
+    first,
+    ledger_file,
+    report,
+    start_child,
+    visible,
+    wait_for,
+)
+
+# A busy test machine can keep a lock's holder off the CPU for longer than any trainer would.
+PATIENT = {"lock_timeout": 120}
+
+
+def race(processes, work):
+    """Run `work(index)` in forked children that start together."""
+    reading, writing = os.pipe()
+
+    def child(index):
+        os.close(writing)
+        os.read(reading, 1)
+        work(index)
+
+    pids = [start_child(lambda index=index: child(index)) for index in range(processes)]
+    os.close(reading)
+    os.close(writing)
+    assert [wait_for(pid) for pid in pids] == [0] * processes
+
+
+def offered(process, thread):
+    return [report([process, thread, n], padding=n * 37 % 300) for n in range(50)]
+
+
+def offer_from_8_processes_with_4_threads(folder, budget):
+    def work(process):
+        spool = Spool(folder, budget=budget, **PATIENT)
+
+        def offer(thread):
+            for data in offered(process, thread):
+                try:
+                    assert spool.persist(data).read_bytes() == data
+                except BudgetError as error:
+                    assert error.usage + error.requested > error.limit
+
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(offer, range(4)))
+
+    race(8, work)
+    usage, stored = Spool(folder).usage(), visible(folder).values()
+    sizes = [len(data) for p in range(8) for t in range(4) for data in offered(p, t)]
+    assert (usage.reports, usage.bytes) == (len(stored), sum(map(len, stored)))
+    assert usage.reports + usage.omitted_reports == len(sizes) == 1600
+    assert usage.bytes + usage.omitted_bytes == sum(sizes)
+    assert_whole(folder)
+    return usage
+
+
+def test_32_writers_store_exactly_the_budget_of_reports(folder):
+    assert offer_from_8_processes_with_4_threads(folder, Budget(max_reports=1000)).reports == 1000
+
+
+def test_32_writers_never_pass_the_budget_of_bytes(folder, eager_compaction):
+    usage = offer_from_8_processes_with_4_threads(folder, Budget(max_bytes=60_000))
+    assert 60_000 - 340 < usage.bytes <= 60_000
+    assert ledger_file(folder).name != "ledger.1"
+
+
+def test_32_writers_leave_the_reserve_for_a_failure(folder):
+    budget = Budget(max_reports=200, reserve=0.05)
+    assert offer_from_8_processes_with_4_threads(folder, budget).reports == 190
+    assert persist(report("the cause"), folder, priority="failure").exists()
+
+
+def test_of_two_writers_with_one_id_one_wins_whole(folder, tmp_path):
+    spool, together = Spool(folder, **PATIENT), multiprocessing.get_context("fork").Barrier(2)
+
+    def work(writer):
+        won = []
+        for number in range(100):
+            together.wait(60)
+            with suppress(ConflictError):
+                won.append(spool.persist(report(writer, padding=50_000), id=str(number)).stem)
+        (tmp_path / str(writer)).write_text(" ".join(won))
+
+    race(2, work)
+    wins = [
+        (id, writer) for writer in (0, 1) for id in (tmp_path / str(writer)).read_text().split()
+    ]
+    assert len(wins) == 100
+    assert visible(folder) == {id: report(writer, padding=50_000) for id, writer in wins}
+    assert_whole(folder)
+
+
+def test_repeats_removals_and_compactions_together_keep_the_ledger_true(folder, eager_compaction):
+    spool = Spool(folder, budget=Budget(max_reports=3), **PATIENT)
+
+    def work(process):
+        for number in range(100):
+            id = str((number + process) % 5)
+            if process % 3 == 2:
+                spool._remove_many([id])
+            else:
+                with suppress(BudgetError):
+                    spool.persist(report(id), id=id)
+            assert spool.verify() == []
+
+    race(6, work)
+    assert spool.usage().reports == len(visible(folder)) <= 3
+    assert_whole(folder)
+
+
+def test_spool_can_be_sent_to_a_spawned_worker(folder):
+    spool = Spool(folder, budget=Budget(max_reports=2))
+    spool.read(spool.persist(report(1)).stem)
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.apply(persist, (report(2), spool)).read_bytes() == report(2)
+        with pytest.raises(BudgetError):
+            pool.apply(persist, (report(3), spool))
+
+
+def test_wait_for_a_held_lock_ends_with_the_cause(folder):
+    spool = Spool(folder, lock_timeout=0.05)
+    with ledger_file(folder).open("rb") as holder:
+        fcntl.flock(holder, fcntl.LOCK_EX)
+        for waiter in (spool, Spool(folder)._with_lock_timeout(0.05)):
+            with pytest.raises(SpoolError, match=r"locked for 0\.05 s.*lock_timeout") as caught:
+                waiter.persist(report(1))
+        assert caught.value.errno == errno.ETIMEDOUT
+        assert (len(spool), spool.verify()) == (0, [])
+    spool.persist(report(1))
+    assert_whole(folder)
+
+
+def test_wait_for_another_thread_has_the_same_deadline(folder):
+    spool = Spool(folder, lock_timeout=0.05)
+
+    def wait_in_vain():
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(spool.persist, report(2)).exception().errno == errno.ETIMEDOUT
+
+    with at_call("pwrite", first(wait_in_vain)) as reached:
+        spool._omit("", "test")
+    assert reached
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_child_forked_while_a_thread_holds_the_lock_can_persist(folder):
+    spool = Spool(folder, **PATIENT)
+    inside, forked = threading.Event(), threading.Event()
+    with at_call("pwrite", first(lambda: (inside.set(), forked.wait(60)))):
+        thread = threading.Thread(target=spool._omit, args=("", "test"))
+        thread.start()
+        assert inside.wait(60)
+        pid = start_child(lambda: spool.persist(report(1)))
+        forked.set()
+        thread.join()
+    assert wait_for(pid) == 0
+    assert (len(spool), spool.usage().omitted_reports) == (1, 1)
+
+
+@pytest.mark.parametrize("while_opening", [False, True])
+def test_child_does_not_keep_the_lock_of_a_parent_that_died(folder, while_opening):
+    spool = Spool(folder)
+    spool.persist(report(0))
+    (started, say_started), (stay, let_go) = os.pipe(), os.pipe()
+
+    def linger():
+        os.close(let_go)
+        os.write(say_started, b".")
+        os.read(stay, 1)
+
+    def fork_after(call):
+        result = call.run()
+        start_child(linger)
+        return result
+
+    def is_moment(call):
+        return call.args[0] == "ledger.1" if while_opening else call.name == "flock"
+
+    def parent():
+        with at_call(is_moment, fork_after), spool._access.reading() as folders:
+            ledger.Transaction(spool._access.writer.ledger, folders)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    try:
+        assert wait_for(start_child(parent)) == -signal.SIGKILL
+        assert os.read(started, 1) == b"."
+        assert spool.persist(report(1)).exists()
+    finally:
+        for fd in (started, say_started, stay, let_go):
+            os.close(fd)

@@ -1,0 +1,248 @@
+import errno
+import hashlib
+import itertools
+
+import pytest
+
+from canonrep import Budget, BudgetError, Spool, SpoolError, encode
+from tests.store.support import (
+    assert_whole,
+    fail,
+    intercepted,
+    killed_at,
+    ledger_file,
+    report,
+    snapshot,
+    visible,
+)
+
+SIZE = len(report("a"))
+CUMULATIVE = Budget(max_reports=4, cumulative=True)
+
+
+def stocked(folder, budget=None):
+    spool = Spool(folder, budget=budget)
+    for id in "abc":
+        spool.persist(report(id), id=id)
+    return spool
+
+
+def found(problems):
+    return [(problem.code, problem.id) for problem in problems]
+
+
+def flip(path, offset):
+    data = bytearray(path.read_bytes())
+    data[offset] ^= 1
+    path.write_bytes(data)
+
+
+def damage_line(folder, text):
+    path = ledger_file(folder)
+    flip(path, path.read_bytes().index(text) + 1)
+
+
+def test_flipped_digit_is_found_and_never_blessed(folder):
+    spool = Spool(folder)
+    path = spool.persist(b'{"loss":0.31}\n', id="a")
+    flip(path, 10)
+    assert path.read_bytes() == b'{"loss":0.21}\n'
+    for problems in (spool.verify(), spool.repair(adopt=True), spool.verify()):
+        assert found(problems) == [("damaged_report", "a")]
+    for call in (lambda: spool.read("a"), lambda: spool.persist(b'{"loss":0.31}\n', id="a")):
+        with pytest.raises(SpoolError, match="no longer matches") as caught:
+            call()
+        assert caught.value.errno == errno.EBADMSG
+    assert path.read_bytes() == b'{"loss":0.21}\n'
+    spool.remove("a")
+    spool.persist(b'{"loss":0.31}\n', id="a")
+    assert_whole(folder)
+
+
+def test_each_problem_is_named_and_hides_no_other(folder):
+    spool = stocked(folder)
+    spool.persist(report("d"), id="d")
+    (folder / "a.json").unlink()
+    (folder / "b.json").write_bytes(report("b") + b" ")
+    (folder / "c.json").unlink()
+    (folder / "c.json").mkdir()
+    before, calls = snapshot(folder), []
+    problems = spool._verify(lambda done, total: calls.append((done, total)))
+    assert found(problems) == [
+        ("missing_report", "a"),
+        ("damaged_report", "b"),
+        ("not_a_file", "c"),
+    ]
+    assert all(f"{problem.id}.json" in problem.message for problem in problems)
+    assert calls == [(1, 3), (2, 3), (3, 3)]
+    assert snapshot(folder) == before
+    assert found(spool.repair()) == [("damaged_report", "b"), ("not_a_file", "c")]
+
+
+def test_id_of_a_deleted_report_can_be_used_again(folder):
+    spool = stocked(folder)
+    (folder / "a.json").unlink()
+    assert [entry.id for entry in spool] == ["b", "c"]
+    spool.persist(report("other"), id="a")
+    assert spool.usage().reports == 3
+    assert_whole(folder)
+
+
+def test_line_torn_at_any_byte_needs_no_person(quick_path):
+    for cut in itertools.count(1):
+        folder = quick_path / str(cut)
+        stocked(folder, Budget(max_reports=3))
+        (folder / "c.json").unlink()
+        path = ledger_file(folder)
+        torn = path.read_bytes()[:-cut]
+        path.write_bytes(torn)
+        Spool(folder).persist(report("d"), id="d")
+        assert path.read_bytes().startswith(torn)
+        assert_whole(folder)
+        if torn.endswith(b"\n"):
+            break
+    assert cut > 150
+
+
+def test_tail_of_zeros_needs_no_person(folder):
+    stocked(folder, CUMULATIVE)
+    with ledger_file(folder).open("ab") as file:
+        file.write(bytes(3 * 2**20))
+    Spool(folder).persist(report("d"))
+    assert Spool(folder).usage().reports == 4
+    assert_whole(folder)
+
+
+def test_damaged_line_stops_writes_under_a_budget_until_repair(folder):
+    stocked(folder, Budget(max_reports=9))
+    damage_line(folder, b'"id":"b"')
+    spool = Spool(folder, budget=Budget(max_reports=9))
+    assert found(spool.verify()) == [("damaged_ledger", None)]
+    assert (spool.read("a"), spool.read("c")) == (report("a"), report("c"))
+    with pytest.raises(SpoolError, match="verify --repair"):
+        spool.persist(report("d"), id="d")
+    assert spool.repair() == []
+    spool.persist(report("d"), id="d")
+    assert ([entry.id for entry in spool], spool._survey().unknown) == (["a", "c", "d"], ["b"])
+    assert spool.repair(adopt=True) == []
+    assert_whole(folder)
+
+
+def test_damaged_line_turns_no_report_away_without_a_budget(folder, eager_compaction):
+    stocked(folder)
+    damage_line(folder, b'"id":"b"')
+    spool = Spool(folder)
+    spool.persist(report("d"))
+    for _ in range(20):
+        spool._omit("", "test")
+    assert ledger_file(folder).name != "ledger.1"
+    assert found(spool.verify()) == [("damaged_ledger", None)]
+    with pytest.raises(SpoolError, match="repair"):
+        spool.set_budget(CUMULATIVE)
+    assert spool.repair() == []
+
+
+@pytest.mark.parametrize("compacted", [False, True])
+def test_repair_of_any_flipped_byte_keeps_reports_budget_and_cumulative_total(
+    quick_path, compacted
+):
+    for offset in itertools.count(0, 7):
+        folder = quick_path / str(offset)
+        spool = stocked(folder, CUMULATIVE)
+        spool.remove("a")
+        if compacted:
+            (folder / "d.json").write_bytes(report("d"))
+            spool.repair(adopt=True)
+        else:
+            spool.persist(report("d"), id="d")
+        path, before = ledger_file(folder), visible(folder)
+        if offset >= path.stat().st_size - 1:
+            break
+        flip(path, offset)
+        spool = Spool(folder)
+        assert ("damaged_ledger", None) in found(spool.verify())
+        for adopt in (False, True):
+            assert spool.repair(adopt=adopt) == []
+            assert (visible(folder), spool.budget) == (before, CUMULATIVE)
+            assert (spool.usage().reports, spool.usage().bytes) == (4, 4 * SIZE)
+            assert len(spool) >= 2 + adopt
+        with pytest.raises(BudgetError):
+            spool.persist(report("e"))
+    assert offset > 700
+
+
+@pytest.mark.parametrize("byte", [b"x", b"}", b"\0"])
+def test_lines_on_both_sides_of_a_damaged_newline_are_kept(folder, byte):
+    stocked(folder, CUMULATIVE)
+    path = ledger_file(folder)
+    path.write_bytes(path.read_bytes().replace(b"\n", byte))
+    spool = Spool(folder)
+    spool.repair()
+    assert ([entry.id for entry in spool], spool.budget) == (["a", "b", "c"], CUMULATIVE)
+
+
+@pytest.mark.parametrize("lose", [lambda path: path.unlink(), lambda path: path.write_bytes(b"")])
+def test_lost_ledger_is_rebuilt_from_the_files(folder, lose):
+    spool = stocked(folder, CUMULATIVE)
+    lose(ledger_file(folder))
+    assert found(spool.verify()) == [("damaged_ledger", None)]
+    with pytest.raises(SpoolError, match="verify --repair"):
+        spool.persist(report("d"))
+    assert Spool(folder).repair() == []
+    assert (len(spool), spool.usage().reports, spool.budget) == (0, 3, CUMULATIVE)
+    assert spool.repair(adopt=True) == []
+    spool.persist(report("d"))
+    assert (len(spool), spool.usage().reports) == (4, 4)
+
+
+def test_only_whole_reports_are_adopted(folder):
+    spool = Spool(folder)
+    digest = hashlib.sha256(b"[1]\n").hexdigest()
+    files = {
+        "good": b"[1]\n",
+        "jcs": encode("é", profile="rfc8785"),
+        "cut": b"[1,",
+        "pretty": b"[ 1 ]\n",
+        digest: b"[2]\n",
+        "Upper": b"[1]\n",
+    }
+    for id, data in files.items():
+        (folder / f"{id}.json").write_bytes(data)
+    (folder / "link.json").symlink_to("good.json")
+    assert spool.repair() == spool.verify() == []
+    assert len(spool) == 0
+    left = spool.repair(adopt=True)
+    assert found(left) == [("not_adopted", id) for id in sorted([digest, "cut", "pretty"])]
+    assert {c.id: c.profile for c in spool._survey().reports} == {
+        "good": "python",
+        "jcs": "rfc8785",
+    }
+    assert visible(folder).items() >= files.items()
+
+
+def test_repair_that_dies_at_any_call_can_be_run_again(quick_path):
+    for step in itertools.count(0, 2):
+        folder = quick_path / str(step)
+        stocked(folder, CUMULATIVE)
+        damage_line(folder, b'"id":"c"')
+        spool = Spool(folder)
+        died = killed_at(step, spool.repair)
+        assert spool.repair() == []
+        assert (spool.usage().reports, spool.budget, len(visible(folder))) == (3, CUMULATIVE, 3)
+        if not died:
+            break
+    assert step > 50
+
+
+def test_report_can_be_removed_from_a_disk_too_full_to_end_a_torn_line(folder):
+    stocked(folder, Budget(max_reports=3))
+    with ledger_file(folder).open("ab") as file:
+        file.write(b'0badc0de {"id":')
+
+    def full_until_a_is_gone(call):
+        full = call.name == "pwrite" and (folder / "a.json").exists()
+        return fail(errno.ENOSPC)(call) if full else call.run()
+
+    with intercepted(full_until_a_is_gone):
+        Spool(folder, budget=Budget(max_reports=3)).remove("a")
+    assert_whole(folder)
