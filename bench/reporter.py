@@ -4,6 +4,7 @@ import itertools
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,7 @@ def _report(name: str, payload: Any, folder: Path) -> Row:
 def _background(name: str, payload: Any, folder: Path) -> Row:
     """Time how long the caller is held. The writer catches up between turns, as in a real step."""
     with Reporter(folder / "background", background=True) as reporter:
-        rivals = {
+        rivals: dict[str, Callable[[], object]] = {
             "ours": lambda: reporter.report("batch", payload, step=1),
             "theirs": lambda: encode(payload),
         }

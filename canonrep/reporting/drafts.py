@@ -1,7 +1,8 @@
 """From a payload to a report's bytes.
 
-A draft holds the encoded payload, so nothing that the caller does later can reach it. Rendering
-puts the envelope around those bytes, and can wait for another thread.
+A draft holds the encoded payload, so nothing that the caller does later can reach it. The usual
+payload needs no change, and is encoded inside its envelope with no copy at all. Any other is
+spliced into an envelope that lists the changes, which can wait for another thread.
 """
 
 import copy
@@ -21,11 +22,12 @@ from canonrep.codec.spelling import spell_surrogates
 from canonrep.errors import ConfigError
 from canonrep.reporting.changes import Changes
 from canonrep.reporting.envelope import FORMAT, PAYLOADS, Payload, now_us, timestamp
-from canonrep.reporting.fitting import Fitter, Members, Piece, nothing
+from canonrep.reporting.fitting import Fitter, Members, Piece, attempt, nothing
+from canonrep.reporting.lenient import Enveloped
 from canonrep.reporting.secrets import Secrets
 
-# Quotes inside strings are escaped, so no value can hold this.
-_GAP = b',"payload":null,'
+_NO_CHANGES = Changes()
+_ROOM_TO_COUNT_CHANGES = 16
 _LONGEST_KIND = 128
 _LEAST_ROOM = 64
 
@@ -47,10 +49,11 @@ class Draft(NamedTuple):
     kind: str
     step: int | None
     priority: str
-    payload: bytes
-    changes: Changes
     limit: int
+    changes: Changes
+    payload: bytes | memoryview  # With no newline.
     size: int  # Near the size of the report, leaving out its list of changes.
+    rendered: bytes | None = None
 
 
 class Drafter:
@@ -62,10 +65,10 @@ class Drafter:
         self._seq = itertools.count()
         self.overhead = envelope_size(author)
 
-    def for_trial(self) -> "Drafter":
+    def for_trial(self, seq: int) -> "Drafter":
         """Return a drafter whose drafts leave no gap in this one's sequence."""
         trial = copy.copy(self)
-        trial._seq = itertools.count()
+        trial._seq = itertools.count(seq)
         return trial
 
     def report(
@@ -74,13 +77,17 @@ class Drafter:
         """Draft a caller's report. `payload` may be the `Piece` that stands in for one."""
         room = self.limit - self.overhead
         kind, size = _user_kind(kind, room - len("null"))
+        draft = self._blank(kind, step, "routine", self.limit)
+        if type(payload) is Piece:
+            return self._filled(draft, payload)
         try:
-            piece = (
-                payload if type(payload) is Piece else self._fitter.fit(payload, room - size, keep)
-            )
+            whole = self._whole(draft, payload)
+            # A summarised array may be one that `keep` wants before the others.
+            if whole is not None and not (keep and "summarised" in whole.changes.paths):
+                return whole
+            return self._filled(draft, self._fitter.reduce(payload, room - size, keep))
         except MemoryError:
-            piece = nothing("out_of_memory")
-        return self._draft(kind, step, "routine", piece, self.limit)
+            return self._filled(draft, nothing("out_of_memory"))
 
     def record(self, record: Payload, step: int | None, limit: int | None = None) -> Draft:
         """Draft one of the library's own, within `limit` if that leaves room for its gist."""
@@ -91,16 +98,47 @@ class Drafter:
             piece = self._fit_record(record, room)
         except MemoryError:
             piece = nothing("out_of_memory")
-        return self._draft(record.KIND, step, record.PRIORITY, piece, limit)
+        return self._filled(self._blank(record.KIND, step, record.PRIORITY, limit), piece)
 
     def emptied(self, draft: Draft) -> Draft:
         """Return the draft without its payload, for when there is no memory to store that."""
-        data, changes, _ = nothing("out_of_memory")
-        return draft._replace(id=_new_id(), payload=data, changes=changes, size=self.overhead)
+        return self._filled(draft._replace(id=_new_id(), rendered=None), nothing("out_of_memory"))
 
     def render(self, draft: Draft) -> bytes:
-        changes = draft.changes
-        envelope = {
+        if draft.rendered is not None:
+            return draft.rendered
+        envelope = self._envelope(draft, None)
+        shell = encode(envelope)
+        if draft.changes.total:
+            room = draft.limit - len(shell) - len(draft.payload) + len("null")
+            shell = encode(envelope | {"changes": draft.changes.listed(room)})
+        before, after = _around_payload(shell)
+        return tag(b"".join([shell[:before], draft.payload, shell[after:]]), PYTHON)
+
+    def _blank(self, kind: str, step: int | None, priority: str, limit: int) -> Draft:
+        seq = next(self._seq)
+        return Draft(_new_id(), now_us(), seq, kind, step, priority, limit, _NO_CHANGES, b"", 0)
+
+    def _filled(self, draft: Draft, piece: Piece) -> Draft:
+        payload, size = memoryview(piece.data)[:-1], self.overhead + len(piece.data)
+        return draft._replace(changes=piece.changes, payload=payload, size=size)
+
+    def _whole(self, draft: Draft, payload: object) -> Draft | None:
+        """Encode the payload inside its envelope. Return None if it cannot be done whole."""
+        room = draft.limit - _ROOM_TO_COUNT_CHANGES
+        piece = attempt(self._envelope(draft, payload), room, Enveloped(self.secrets))
+        if isinstance(piece, str):
+            return None
+        data, changes, _ = piece
+        if not changes.total:
+            return draft._replace(size=len(data), rendered=data)
+        before, after = _around_payload(data)
+        return draft._replace(
+            size=len(data), changes=changes, payload=memoryview(data)[before:after]
+        )
+
+    def _envelope(self, draft: Draft, payload: object) -> dict[str, object]:
+        return {
             **self._author,
             "format": FORMAT,
             "id": draft.id,
@@ -109,23 +147,11 @@ class Drafter:
             "time": timestamp(draft.time_us),
             "kind": draft.kind,
             "step": draft.step,
-            "complete": changes.complete,
+            "complete": draft.changes.complete,
             "changes": [],
-            "changes_total": changes.total,
-            "payload": None,
+            "changes_total": draft.changes.total,
+            "payload": payload,
         }
-        shell = encode(envelope)
-        if changes.total:
-            room = draft.limit - len(shell) - len(draft.payload) + len("null\n")
-            shell = encode(envelope | {"changes": changes.listed(room)})
-        head, _, tail = shell.partition(_GAP)
-        payload = memoryview(draft.payload)[:-1]
-        return tag(b"".join([head, b',"payload":', payload, b",", tail]), PYTHON)
-
-    def _draft(self, kind: str, step: int | None, priority: str, piece: Piece, limit: int) -> Draft:
-        data, changes, _ = piece
-        seq, size = next(self._seq), self.overhead + len(data)
-        return Draft(_new_id(), now_us(), seq, kind, step, priority, data, changes, limit, size)
 
     def _fit_record(self, record: Payload, room: int) -> Piece:
         """Fit the library's fields first, cut short if need be, and then the caller's value.
@@ -196,6 +222,11 @@ def checked_report_limit(limit: int, author: Author) -> int:
             values={"argument": limit},
         )
     return limit
+
+
+def _around_payload(report: bytes) -> tuple[int, int]:
+    """Return where the payload starts and ends. Quotes in the envelope's strings are escaped."""
+    return report.index(b',"payload":') + len(b',"payload":'), report.rindex(b',"pid":')
 
 
 def _new_id() -> str:

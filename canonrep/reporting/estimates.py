@@ -16,13 +16,13 @@ from canonrep.reporting.envelope import EstimateMiss
 _PLAIN = (int, float)
 
 
-def is_within(predicted: Any, observed: Any, threshold_pct: Any) -> bool:
+def is_within(predicted: float, observed: float, threshold_pct: float) -> bool:
     """Tell whether the observed value is near enough. A NaN or an infinity never is."""
     if type(predicted) not in _PLAIN or type(observed) not in _PLAIN:
         # NumPy's own arithmetic would wrap around for unsigned integers.
         predicted, observed = as_number(predicted), as_number(observed)
-    error = abs(observed - predicted)
-    return bool(100 * error <= threshold_pct * abs(predicted) and error < math.inf)
+    allowed = threshold_pct * abs(predicted)
+    return 100 * abs(observed - predicted) <= allowed < math.inf
 
 
 def as_number(value: Any) -> int | float:

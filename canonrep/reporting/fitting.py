@@ -38,6 +38,20 @@ def nothing(reason: str, prefix: tuple[Step, ...] = ()) -> Piece:
     return Piece(_NULL, changes, [])
 
 
+def attempt(value: object, room: int, policy: Lenient) -> Piece | str:
+    """Encode once. Return the piece, or the reason why there is none."""
+    try:
+        return Piece(encode_with(value, max(room + 1, 0), policy), policy.changes, policy.arrays)
+    except TooLargeError as error:
+        return "too_large" if error.reason == "size" else error.reason
+    except EncodeError as error:
+        return "cycle" if error.reason == "cycle" else "unreadable"
+    except MemoryError:
+        raise
+    except Exception:
+        return "unreadable"
+
+
 class Fitter:
     """Fits the caller's value, which lies at `prefix` in a payload. Raises only `MemoryError`."""
 
@@ -47,16 +61,16 @@ class Fitter:
         self._secrets = secrets
         self.prefix = prefix
 
-    def fit(self, value: object, room: int, keep: Iterable[object] = ()) -> Piece:
+    def fit(self, value: object, room: int) -> Piece:
         """Return at most `room` bytes and a newline. `room` is at least 4."""
         whole = self.attempt(value, room)
-        if isinstance(whole, Piece) and not (keep and "summarised" in whole.changes.paths):
-            return whole
+        return whole if isinstance(whole, Piece) else self.reduce(value, room)
+
+    def reduce(self, value: object, room: int, keep: Iterable[object] = ()) -> Piece:
+        """`fit`, for a value that is known not to fit whole."""
         opened = self._open(value, room, keep)
         if opened is not None:
             return _Selection(self, *opened, room).choose()
-        if isinstance(whole, Piece):
-            return whole
         lean = self.attempt(value, room, ())
         if isinstance(lean, str):
             return nothing(lean, self.prefix)
@@ -65,20 +79,7 @@ class Fitter:
     def attempt(
         self, value: object, room: int, chosen: Container[int] | None = None
     ) -> Piece | str:
-        """Encode once. Return the piece, or the reason why there is none."""
-        policy = self.rules(self._secrets, self.prefix, chosen)
-        try:
-            return Piece(
-                encode_with(value, max(room + 1, 0), policy), policy.changes, policy.arrays
-            )
-        except TooLargeError as error:
-            return "too_large" if error.reason == "size" else error.reason
-        except EncodeError as error:
-            return "cycle" if error.reason == "cycle" else "unreadable"
-        except MemoryError:
-            raise
-        except Exception:
-            return "unreadable"
+        return attempt(value, room, self.rules(self._secrets, self.prefix, chosen))
 
     def with_arrays(self, value: object, lean: Piece, room: int) -> Piece:
         """Encode `value` again with as many of its smallest arrays as `room` seems to hold."""
@@ -160,7 +161,7 @@ class _Selection:
     ) -> None:
         self._fitter = fitter
         self._fields = fields
-        self._keep = keep
+        self._keep = dict.fromkeys(keep)
         self._changes = changes
         self._members = Members(room, changes)
         self._reasons: dict[str, str] = {}
@@ -174,7 +175,7 @@ class _Selection:
         rest = [key for key in self._fields if key not in self._keep]
         members.room -= _room_for_names(members.room, len(rest) + len(self._keep))
         self._take_smallest(sorted(rest, key=self._least_size))
-        for key in sorted(members.pieces.keys() - self._keep, key=self._array_size):
+        for key in sorted(members.pieces.keys() - self._keep.keys(), key=self._array_size):
             self._add_arrays(key)
         for key in self._fields:
             if key not in members.pieces:

@@ -193,6 +193,20 @@ class Lenient(Policy):
         return type_name(value)
 
 
+class Enveloped(Lenient):
+    """The same rules for a payload that is encoded inside its envelope."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        super().__init__(secrets)
+        self.max_depth += 1
+
+    def changed(self, reason: str, trail: Trail) -> bool:
+        return super().changed(reason, trail[1:])
+
+    def redact(self, value: object, trail: Trail) -> object:
+        return super().redact(value, trail) if len(trail) > 1 else value
+
+
 def _within(pairs: Iterable[tuple[Any, Any]], room: int) -> Iterable[tuple[Any, Any]]:
     """Stop a mapping whose length lies, or whose keys alone pass the limit."""
     for key, value in pairs:

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+from canonrep.codec.policy import type_name
 from canonrep.errors import BudgetError
 from canonrep.reporting import failures
 from canonrep.reporting.drafts import Draft, Drafter
@@ -29,6 +30,10 @@ _ADVICE = {
     "or raise queue_bytes=",
     "deadline": "the disk or the sink did not finish in time; pass close() a longer timeout=",
     "closed": "the Reporter was closed before; close it last",
+}
+_LOSSES = {
+    "too_large": "report less, raise limit=, or choose the fields that stay with keep=",
+    "out_of_memory": "report less, or lower limit=",
 }
 
 
@@ -86,6 +91,7 @@ class Outbox:
         self._count("stored")
         if not draft.changes.complete:
             self._count("degraded")
+            self._warn_degraded(draft, path)
         self.record_omissions()
         return path
 
@@ -98,7 +104,7 @@ class Outbox:
             self.sink(path)
         except Exception as error:
             self._count("undelivered")
-            self.warn("the sink raised", f"the report stays at {path}", error)
+            self.warn(f"the sink raised {type_name(error)}", f"the report stays at {path}", error)
         finally:
             self._in_sink.active = False
 
@@ -129,8 +135,8 @@ class Outbox:
 
     def fail(self, error: Exception) -> None:
         """Count a report that could not be stored."""
-        self._count("failed")
         with contextlib.suppress(Exception):
+            self._count("failed")
             code = error.errno if isinstance(error, OSError) else None
             self.is_hurried |= code == errno.ETIMEDOUT
             self._remember("write_failed", 1, 0)
@@ -181,6 +187,12 @@ class Outbox:
         with contextlib.suppress(MemoryError), self._lock:
             self._unrecorded[reason] += count
             self._unrecorded_bytes[reason] += size
+
+    def _warn_degraded(self, draft: Draft, path: Path) -> None:
+        with contextlib.suppress(Exception):
+            for reason in draft.changes.paths.keys() & _LOSSES.keys():
+                topic, place = f"a report lost data ({reason})", draft.changes.paths[reason][0]
+                self._notices.warn(topic, f"{topic}: {path} lacks {place}; {_LOSSES[reason]}")
 
     def _warn_omitted(self, reason: str, cause: BudgetError | None) -> None:
         with contextlib.suppress(Exception):

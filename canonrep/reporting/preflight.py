@@ -119,14 +119,13 @@ class Preflight:
 
     def verdict(self, strict: bool) -> Forecast:
         messages = tuple(problem.message for problem in self._problems)
-        if strict and messages:
-            raise ConfigError(
-                "preflight: " + "\nAlso, ".join(messages), setting=self._problems[0].setting
-            )
         if messages:
-            self._notices.warn(
-                "preflight found problems", "preflight: " + "\nAlso, ".join(messages)
-            )
+            message = "preflight: " + "\nAlso, ".join(messages)
+            if strict:
+                raise ConfigError(message, setting=self._problems[0].setting)
+            settings = ", ".join(dict.fromkeys(problem.setting for problem in self._problems))
+            topic = f"preflight of {self._forecast.reports:,} reports found fault with {settings}"
+            self._notices.warn(topic, message)
         return replace(self._forecast, problems=messages)
 
     def _measure(self, sample: Any, last_step: int) -> tuple[int, float]:
@@ -136,9 +135,9 @@ class Preflight:
             start = time.perf_counter()
             sample = sample()
             seconds = time.perf_counter() - start
-        drafter = self._recorder.drafter.for_trial()
+        drafter = self._recorder.drafter.for_trial(last_step)
         # The widest step and a kind of a usual length, so that the size is not too low.
-        draft = drafter.report("preflight-sample", last_step, sample)._replace(seq=last_step)
+        draft = drafter.report("preflight-sample", last_step, sample)
         data = drafter.render(draft)
         if "too_large" in draft.changes.paths:
             message = (

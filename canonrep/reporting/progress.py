@@ -37,7 +37,7 @@ class Tracker:
         self._stats = stats
         self._notices = notices
         self._failure: runs.LastFailure | None = None
-        self._moved_ns = 0
+        self._moved = 0.0
         self._due = 0.0
         self._is_stale = False
         self._is_open = True
@@ -51,18 +51,19 @@ class Tracker:
     def advance(self, step: int) -> None:
         if step == self.step:
             return
-        self._moved_ns = time.time_ns()
+        # One clock for both uses. If it is set back, the thread writes until it has caught up.
+        self._moved = now = time.time()
         self.step = step
         self._is_stale = True
         if self.status == "failed":
             self.status = "running"  # The trainer handled the failure.
-        if time.monotonic() >= self._due:
+        if now >= self._due:
             self.touch()
 
     def touch(self) -> None:
         """Write the record now if the rate allows, and otherwise soon."""
         self._is_stale = True
-        if (now := time.monotonic()) >= self._due:
+        if (now := time.time()) >= self._due:
             self._due = max(self._due, now - _BURST_SECONDS) + _WRITE_SECONDS
             self.write(wait=0)
 
@@ -120,7 +121,7 @@ class Tracker:
             status=self.status,
             time=timestamp(now_us()),
             step=self.step,
-            step_time=None if self.step is None else timestamp(self._moved_ns // 1000),
+            step_time=None if self.step is None else timestamp(int(self._moved * 1e6)),
             phase=phase.name if phase else None,
             phase_time=timestamp(phase.start_us) if phase else None,
             stats=self._stats(),

@@ -14,6 +14,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from canonrep.codec.policy import type_name
 from canonrep.reporting import arguments, failures, lifetime, notices, signals
 from canonrep.reporting.background import Writer
 from canonrep.reporting.drafts import Draft, Drafter
@@ -42,6 +43,8 @@ class Recorder:
         self._last_failure: tuple[failures.Mark, int | None] | None = None
         # The step in which memory last ran out, in a tuple because a step can be None.
         self._out_of_memory_at: tuple[int | None] | None = None
+        # The whole run may lie in an `except` block, whose exception is not the run's.
+        self._older_error = failures.mark_of(sys.exception())
         self._is_forked = False
         self._closing = threading.Lock()
 
@@ -87,13 +90,14 @@ class Recorder:
         status = "interrupted" if issubclass(type(error), KeyboardInterrupt) else "failed"
         return self._fail(failure, error, step, status)
 
-    def is_news(self, error: BaseException) -> bool:
+    def _is_news(self, error: BaseException) -> bool:
         """Tell whether an exception that ends the run is a failure, and not yet recorded."""
         if issubclass(type(error), GeneratorExit):
             return False
         if issubclass(type(error), SystemExit) and getattr(error, "code", None) in (None, 0):
             return False
-        return self._last_failure != (failures.mark_of(error), self.tracker.step)
+        mark = failures.mark_of(error)
+        return mark != self._older_error and self._last_failure != (mark, self.tracker.step)
 
     def ran_out_of_memory(self, step: int | None) -> bool:
         """Tell whether a failed allocation is being handled, or was recorded in this step."""
@@ -107,7 +111,8 @@ class Recorder:
         self.tracker.write()
         return is_drained
 
-    def close(self, timeout: float | None, status: str = "finished", error: object = None) -> None:
+    def close(self, timeout: float | None, status: str, error: BaseException | None) -> None:
+        """End the run: as `status`, unless `error` or an earlier failure says otherwise."""
         # A forked child that unwinds its parent's `with` block does not end the run.
         if self._is_forked or not self._closing.acquire(blocking=False):
             return
@@ -120,9 +125,12 @@ class Recorder:
             last.callback(lifetime.remove, self)
             last.callback(self._end, status, error)
             last.callback(signals.stop_listening, self._on_signal)
-            if self.writer is not None and not self.writer.close(timeout):
-                # Whatever held the writer up would hold up the end report too.
-                self.outbox.sink, self.outbox.is_hurried = None, True
+            last.callback(self._drain, timeout)
+            try:
+                if error is not None and self._is_news(error):
+                    self.failure(error, None, None)
+            except Exception as problem:
+                self.outbox.fail(problem)
 
     def after_fork(self) -> None:
         # The writer's thread is not in the child, and its queue is the parent's to write.
@@ -131,9 +139,6 @@ class Recorder:
         self.tracker.after_fork()
 
     def at_exit(self, error: BaseException | None) -> None:
-        if error is not None and not self._is_forked and self.is_news(error):
-            with contextlib.suppress(Exception):
-                self.failure(error, None, None)
         with contextlib.suppress(Exception):
             self.close(CLOSE_SECONDS, "exited", error)
 
@@ -148,7 +153,8 @@ class Recorder:
         try:
             return builder()
         except Exception as error:
-            self.outbox.warn("a payload's function raised", "its report has no payload", error)
+            topic = f"a payload's function raised {type_name(error)}"
+            self.outbox.warn(topic, "its report is stored without that value", error)
             is_memory = failures.is_out_of_memory(error)
             return nothing("out_of_memory" if is_memory else "payload_error", prefix)
 
@@ -181,6 +187,11 @@ class Recorder:
         )
         self._fail(failure, None, None, "signalled")
         self.flush(_SIGNAL_DRAIN_SECONDS)
+
+    def _drain(self, timeout: float | None) -> None:
+        if self.writer is not None and not self.writer.close(timeout):
+            # Whatever held the writer up would hold up the end report too.
+            self.outbox.sink, self.outbox.is_hurried = None, True
 
     def _end(self, status: str, error: object) -> None:
         self.is_closed = True

@@ -6,6 +6,7 @@ border that counts what went wrong, warns, and returns.
 
 import contextlib
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from types import TracebackType
@@ -231,8 +232,11 @@ class Reporter:
             return False
 
     def close(self, *, timeout: float | None = CLOSE_SECONDS) -> None:
-        """Give queued reports `timeout` seconds, store the end report, and give the rank up."""
-        self._close(timeout, None)
+        """Give queued reports `timeout` seconds, store the end report, and give the rank up.
+
+        In a `finally` or `except` block, this records the exception as leaving `with` does.
+        """
+        self._close(timeout, sys.exception())
 
     def __enter__(self) -> Self:
         return self
@@ -243,12 +247,7 @@ class Reporter:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        try:
-            with contextlib.suppress(Exception):
-                if error is not None and self._recorder.is_news(error):
-                    self.failure(error)
-        finally:
-            self._close(CLOSE_SECONDS, error)
+        self._close(CLOSE_SECONDS, error)
 
     def __repr__(self) -> str:
         run, attempt, rank, world_size, _ = self._author
@@ -274,7 +273,7 @@ class Reporter:
 
     def _close(self, timeout: float | None, error: BaseException | None) -> None:
         try:
-            self._recorder.close(timeout, error=error)
+            self._recorder.close(timeout, "finished", error)
         except Exception as problem:
             self._outbox.warn("close failed", "the end report may be missing", problem)
 

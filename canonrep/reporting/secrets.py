@@ -15,7 +15,7 @@ DEFAULT_SECRETS = (
     "secrets",
     "secret_*",
     "token",
-    "api_key",
+    "*api_key",
     "api_keys",
     "*apikey",
     "access_key",

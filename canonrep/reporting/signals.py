@@ -21,13 +21,15 @@ Stack = list[tuple[FrameType, int]]
 Listener = Callable[[Stack], None]
 
 _DEADLINE_SECONDS = 8.0
+# What we write to the wakeup pipe ourselves. Neither is a signal's number.
+_HEARD, _PING = b"\x00", b"\xff"
 
 
 class _Watch:
     def __init__(self) -> None:
         self.listeners: list[Listener] = []
-        self.heard = threading.Event()
-        self._recorded = threading.Event()
+        self._caught_up = threading.Event()
+        self._was_called_directly = False
         self._previous = signal.getsignal(signal.SIGTERM)
         self._reader, self._writer = os.pipe()
         os.set_blocking(self._writer, False)
@@ -40,10 +42,12 @@ class _Watch:
         """False once another handler has taken over, though it may still call ours."""
         return bool(signal.getsignal(signal.SIGTERM) == self._handle)
 
-    def finish(self) -> None:
-        """Let a signal that was heard have its effect before the process can end otherwise."""
-        if self.heard.is_set():
-            self._recorded.wait(_DEADLINE_SECONDS + 1)
+    def catch_up(self) -> None:
+        """Let each signal so far have its effect, before the process can end in another way."""
+        self._caught_up.clear()
+        with contextlib.suppress(OSError):
+            os.write(self._writer, _PING)
+            self._caught_up.wait(_DEADLINE_SECONDS + 1)
 
     def uninstall(self) -> None:
         if self.is_installed():
@@ -54,35 +58,33 @@ class _Watch:
             current = self._previous_fd
         with contextlib.suppress(OSError, ValueError):  # Its owner may have closed it since.
             signal.set_wakeup_fd(current)
-        os.close(writer)  # The thread reads to the end, and stops.
-        if not self._thread.is_alive():
+        if not self._thread.is_alive():  # As in a forked child.
             os.close(self._reader)
+        os.close(writer)  # The thread reads to the end, and stops.
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        if self._writer >= 0:
-            if not self.heard.is_set():
-                self.heard.set()
-                with contextlib.suppress(OSError):  # In case another took the wakeup descriptor.
-                    os.write(self._writer, b"\0")
-            # Code of ours that was interrupted may hold a lock that the listeners need.
-            if not _is_in_library(frame):
-                self.finish()
-                self._end_if_default()
-        elif self.is_installed():
-            self._end_if_default()  # Someone put this handler back after we had left.
+        is_installed = self._was_called_directly = self.is_installed()
+        with contextlib.suppress(OSError):  # In case another took the wakeup descriptor.
+            os.write(self._writer, _HEARD)
+        # Code of ours that was interrupted may hold a lock that the listeners need.
+        if self._writer < 0 or not _is_in_library(frame):
+            self.catch_up()
+            self._end_if(is_installed)
         if callable(self._previous):
             self._previous(number, frame)
 
     def _run(self) -> None:
         while numbers := os.read(self._reader, 64):
-            if self._previous_fd >= 0 and (real := numbers.replace(b"\0", b"")):
+            if self._previous_fd >= 0 and (real := numbers.translate(None, _HEARD + _PING)):
                 with contextlib.suppress(OSError):
                     os.write(self._previous_fd, real)  # asyncio learns of signals in this way.
-            if signal.SIGTERM in numbers or 0 in numbers:
-                self.heard.set()
+            if signal.SIGTERM in numbers or _HEARD in numbers:
+                is_fresh = signal.SIGTERM in numbers
+                is_installed = self.is_installed() if is_fresh else self._was_called_directly
                 self._tell_listeners()
-                self._end_if_default()
-                self._recorded.set()
+                self._end_if(is_installed)
+            if _PING in numbers:
+                self._caught_up.set()
         os.close(self._reader)
 
     def _tell_listeners(self) -> None:
@@ -93,8 +95,9 @@ class _Watch:
             teller.start()
             teller.join(_DEADLINE_SECONDS)
 
-    def _end_if_default(self) -> None:
-        if self.is_installed() and not callable(self._previous):
+    def _end_if(self, was_installed: bool) -> None:
+        """End the process if ours was the only handler when the signal came."""
+        if was_installed and not callable(self._previous):
             # signal.signal works only on the main thread, which may never come back.
             set_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
             set_handler(("PyOS_setsig", ctypes.pythonapi))(signal.SIGTERM, None)
@@ -129,7 +132,7 @@ def listen(listener: Listener) -> None:
 def stop_listening(listener: Listener) -> None:
     if _watch is None or listener not in _watch.listeners:
         return
-    _watch.finish()
+    _watch.catch_up()
     _watch.listeners.remove(listener)
     # From another thread the handler has to stay. With no listener it changes nothing.
     if not _watch.listeners and threading.current_thread() is threading.main_thread():

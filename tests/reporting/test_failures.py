@@ -49,6 +49,25 @@ def test_an_exception_recorded_by_the_caller_is_not_stored_again_as_it_leaves(sp
     assert only(spool, "failure").payload["details"] == {"batch": 3}
 
 
+def test_close_in_a_finally_block_does_not_call_a_crash_finished(spool):
+    with pytest.raises(KeyError):
+        reporter = Reporter(spool)
+        try:
+            explode(KeyError("lr"))
+        finally:
+            reporter.close()
+    assert only(spool, "failure").payload["type"] == "KeyError"
+    assert only(spool, "end").payload["status"] == "failed"
+
+
+def test_an_exception_older_than_the_reporter_is_not_its_failure(spool):
+    try:
+        explode(ImportError())
+    except ImportError:
+        Reporter(spool).close()
+    assert [report.kind for report in stored(spool)] == ["start", "end"]
+
+
 def test_a_failure_that_the_trainer_gets_past_does_not_fail_the_run(spool):
     with Reporter(spool) as reporter:
         reporter.failure(caught(MemoryError()), step=1)

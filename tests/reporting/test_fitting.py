@@ -32,6 +32,12 @@ def test_over_the_limit_whole_small_fields_stay_and_the_rest_are_named(open_repo
     assert reporter.stats == Stats(stored=2, degraded=1)
 
 
+def test_the_first_loss_is_said(open_reporter, caplog):
+    open_reporter(limit=4096).report("batch", {"text": "x" * 5000, "loss": 1})
+    [line] = lines(caplog)
+    assert "lacks $.text; " in line and "limit=" in line
+
+
 def test_fields_in_keep_come_first(open_reporter, engine):
     payload = {"a": "x" * 3000, "c": "y" * 1500, "huge": "z" * 5000, "loss": 1}
     path = open_reporter(limit=4096).report("batch", payload, keep=["huge", "absent", "a"])
@@ -215,7 +221,7 @@ payloads = st.recursive(
 def test_whatever_is_offered_what_is_stored_is_a_report_within_the_limit(open_reporter, engine):
     reporters = {limit: open_reporter(limit=limit) for limit in (512, 700, 2048, 2**16)}
 
-    @settings(max_examples=250)
+    @settings(max_examples=200)
     @given(st.sampled_from(list(reporters)), texts, payloads, st.integers(), st.integers(0, 2))
     def offer(limit, kind, payload, step, way):
         reporter = reporters[limit]

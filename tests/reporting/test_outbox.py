@@ -43,7 +43,7 @@ def test_when_the_sink_raises_the_report_stays(spool, caplog, background):
     assert reporter.stats == Stats(stored=7, undelivered=7)
     assert len(stored(spool)) == 7
     assert "ZeroDivisionError" in lines(caplog)[0]
-    assert lines(caplog)[1:] == ["canonrep: the sink raised: 7 times in all"]
+    assert lines(caplog)[1:] == ["canonrep: the sink raised ZeroDivisionError: 7 times in all"]
 
 
 def test_a_sink_that_reports_does_not_go_on_for_ever(spool, open_reporter):
@@ -196,7 +196,7 @@ def test_a_payload_whose_every_method_raises(spool, engine, base):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_AS")
 @both_ways
-def test_a_tight_cap_on_memory(spool, engine, background):
+def test_a_tight_cap_on_memory(spool, background):
     script = f"""
         import json, msgspec, resource
         reporter = Reporter(spool, background={background}, limit=2**30)

@@ -51,7 +51,8 @@ def test_a_run_has_a_start_with_its_config_and_one_end(spool):
     assert Spool(spool).verify() == []
 
 
-def test_the_payload_is_encoded_once_and_persisted_on_the_fast_path(reporter, monkeypatch):
+@pytest.mark.parametrize("loss", [0.5, float("nan")])
+def test_the_payload_is_encoded_once_and_persisted_on_the_fast_path(reporter, monkeypatch, loss):
     real, encoded, full_checks = engines.active, [], []
 
     class Spy:
@@ -65,9 +66,10 @@ def test_the_payload_is_encoded_once_and_persisted_on_the_fast_path(reporter, mo
             return real.scan(data, rfc8785, full)
 
     monkeypatch.setattr(engines, "active", Spy())
-    reporter.report("batch", {"text": "needle", "loss": float("nan")})
+    path = reporter.report("batch", {"text": "needle", "loss": loss, "pid": {"payload": 1}})
     assert sum(b"needle" in data for data in encoded) == 1
     assert full_checks == [False]
+    assert read(path).payload["pid"] == {"payload": 1}
 
 
 class Kind(Enum):

@@ -101,7 +101,10 @@ def test_users_can_extend_or_replace_the_list(open_reporter):
 
 
 def test_the_list_never_touches_the_librarys_own_fields(spool, open_reporter):
-    open_reporter(secrets=["*"]).failure(ValueError("why"), {"a": "b"})
+    reporter = open_reporter(secrets=["*"])
+    report = read(reporter.report("batch", {"a": "b"}))
+    assert (report.kind, report.payload) == ("batch", {"a": "[redacted]"})
+    reporter.failure(ValueError("why"), {"a": "b"})
     failure = only(spool, "failure").payload
     assert (failure["message"], failure["details"]) == ("why", {"a": "[redacted]"})
 

@@ -97,6 +97,16 @@ def test_the_applications_own_handler_still_decides(spool, is_before):
     assert only(spool, "end").payload["status"] == "signalled"
 
 
+def test_a_later_handler_that_exits_at_once_does_not_lose_the_record(spool):
+    script = """
+        with Reporter(spool, signals=True):
+            signal.signal(signal.SIGTERM, lambda number, frame: sys.exit())
+            os.kill(os.getpid(), signal.SIGTERM)
+    """
+    run(script, spool)
+    assert only(spool, "end").payload["status"] == "signalled"
+
+
 def test_asyncio_still_hears_its_signals(spool):
     script = """
         import asyncio
