@@ -1,7 +1,6 @@
 """`doctor`: what this installation and this folder's filesystem can do."""
 
 import platform
-from importlib import metadata
 from pathlib import Path
 
 import click
@@ -25,9 +24,9 @@ def doctor(folder: Path, as_json: bool) -> None:
     nothing behind. Exits with 1 if one fails.
     """
     findings = probe(folder)
-    extras = {name: all(map(_version, packages)) for name, packages in _EXTRAS.items()}
+    extras = {name: all(map(options.version_of, packages)) for name, packages in _EXTRAS.items()}
     facts = {
-        "canonrep": _version("canonrep"),
+        "canonrep": options.version_of("canonrep"),
         "python": platform.python_version(),
         "engine": codec.engine(),
     }
@@ -49,10 +48,3 @@ def doctor(folder: Path, as_json: bool) -> None:
         print_table(("CHECK", "RESULT", "DETAIL"), rows)
     if not fit:
         raise SystemExit(1)
-
-
-def _version(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None

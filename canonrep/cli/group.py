@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from canonrep.cli.output import explain, warn
+from canonrep.cli.options import version_of
+from canonrep.cli.output import explain, say, warn
 from canonrep.errors import Error
 
 # Each command is the attribute of its own name in the module beside it.
@@ -88,13 +89,26 @@ def _abandon_output() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def _print_version(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
+    if asked:
+        say(f"canonrep {version_of('canonrep') or '(not installed, so of no known version)'}")
+        ctx.exit()
+
+
 @click.group(
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Run `canonrep COMMAND --help` for more. "
     "Exit status: 0 fine, 1 a refusal or a finding, 2 wrong usage.",
 )
-@click.version_option(package_name="canonrep", message="canonrep %(version)s")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_version,
+    help="Show the version and exit.",
+)
 def main() -> None:
     """Canonical JSON reports for model training, kept in folders called spools."""
     if reconfigure := getattr(sys.stdout, "reconfigure", None):

@@ -81,11 +81,24 @@ class Parsed(click.ParamType):  # type: ignore[type-arg, unused-ignore]
             self.fail(str(error), param, ctx)
 
 
+class _LocalPath(click.Path):
+    """Refuses what `Path` would quietly turn into the current folder, or into one named "s3:"."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "":
+            self.fail("the path is empty", param, ctx)
+        if isinstance(value, str) and re.match(r"[A-Za-z][A-Za-z0-9+]*://", value):
+            self.fail(
+                "this takes a local path; `canonrep sync` copies to and from URLs", param, ctx
+            )
+        return super().convert(value, param, ctx)
+
+
 SIZE = Parsed("size", parse_size)
 DURATION = Parsed("duration", parse_duration)
 TIME = Parsed("time", parse_time)
 SPAN = Parsed("n[..m]", parse_span)
-PATH = click.Path(path_type=Path, readable=False)
+PATH = _LocalPath(path_type=Path, readable=False)
 
 spool_argument = click.argument("spool", type=PATH)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
@@ -118,6 +131,15 @@ def opened(name: str) -> Iterator[IO[bytes]]:
 
 def label(name: str) -> str:
     return "standard input" if name == "-" else name
+
+
+def version_of(package: str) -> str | None:
+    from importlib import metadata
+
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
 
 
 def require_extra(module: str, extra: str, purpose: str) -> None:

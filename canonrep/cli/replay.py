@@ -16,6 +16,7 @@ import click
 from canonrep.cli import options
 from canonrep.cli.output import explain, print_fields, print_json, warn
 from canonrep.cli.references import resolve
+from canonrep.codec import encode, validate
 from canonrep.errors import Error
 
 
@@ -48,7 +49,7 @@ def replay(
     with _users_code(f"{estimator} failed"):
         result = run_again(report.data, function, allow_source_drift=allow_source_drift)
     if as_json:
-        print_json(result)
+        print_json(validate(encode(result, coerce=True)))  # A prediction can be NaN.
     else:
         print_fields(
             [

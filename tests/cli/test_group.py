@@ -24,6 +24,18 @@ def test_a_mistyped_command_is_wrong_usage_with_a_hint():
     assert "'status'" in result.stderr
 
 
+def test_version_is_one_line():
+    result = run("--version")
+    assert (result.exit_code, result.stdout.split()[0]) == (0, "canonrep")
+
+
+@pytest.mark.parametrize("spool", ["", "s3://bucket/prefix"])
+def test_an_unset_variable_or_a_url_does_not_become_a_folder(spool, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run("put", spool, "-", input="1").exit_code == 2
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_command_loads_only_what_it_needs():
     script = (
         "import sys; from canonrep.cli import main; main(sys.argv[1:], standalone_mode=False);"

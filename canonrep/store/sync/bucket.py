@@ -16,6 +16,9 @@ from canonrep.codec.paths import shorten
 from canonrep.errors import SpoolError
 from canonrep.store.sync.connecting import connect
 
+# With no other credentials, each client asks the machine's metadata service for a role.
+_ROLE_REQUEST = re.compile(r"/latest/api/token|/computeMetadata/|/metadata/identity/")
+
 
 class Bucket:
     """The objects under a URL. Keys are relative to it."""
@@ -76,7 +79,7 @@ def _cause(error: Exception) -> tuple[int, str]:
     """Pick the cause out of obstore's message, which ends in a dump of Rust structures."""
     whole = str(error)
     text = " ".join(whole.partition("Debug source:")[0].split())
-    # A request's URL can hold a signature, and a server's reply can echo the key's id.
+    # A request's URL can hold a signature.
     text = re.sub(r"(https?://[^\s?]+)\?\S+", r"\1", text)
     code = re.search(r"<Code>(\w+)</Code>", text)
     said = code[1] if code else shorten(text, 300)
@@ -87,8 +90,11 @@ def _cause(error: Exception) -> tuple[int, str]:
     denied = exceptions.PermissionDeniedError | exceptions.UnauthenticatedError
     if isinstance(error, denied) or re.search(r"status code: 40[13]\b", text):
         return errno.EACCES, f"access is denied ({said}); check the credentials and their rights"
-    if "/latest/api/token" in text or "metadata" in text.lower():
-        return errno.EACCES, f"no credentials were found ({said}); set them in the environment"
+    if _ROLE_REQUEST.search(text):
+        return (
+            errno.EACCES,
+            "there are no credentials, and this machine has no role; set them first",
+        )
     if isinstance(error, exceptions.InvalidPathError) or "Encountered object with invalid" in text:
         return errno.EINVAL, f"a name there cannot be read ({said}); move that object elsewhere"
     if "error sending request" in text.lower():

@@ -17,6 +17,14 @@ _ENDPOINTS = {
     "az": ("AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT"),
 }
 _OWN_CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_SKIP_SIGNATURE")
+_SENT_AS_HEADERS = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SESSION_TOKEN",
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "AZURE_STORAGE_ACCOUNT_NAME",
+    "AZURE_STORAGE_TOKEN",
+)
 # obstore's own ten retries would keep someone with a wrong endpoint waiting for minutes.
 _RETRIES: Any = {"max_retries": 4, "retry_timeout": timedelta(seconds=60)}
 
@@ -28,6 +36,11 @@ def connect(url: str) -> Any:
         raise _wrong(
             url, "write it like s3://bucket/prefix, gs://bucket/prefix or az://container/prefix"
         )
+    for name in _SENT_AS_HEADERS:
+        # A file of settings saved with CRLF leaves this, and obstore would panic.
+        if not os.environ.get(name, "").isprintable():
+            message = f"{name} holds a line break or another control character; set it again"
+            raise ConfigError(message, setting=name)
     endpoint = _first_set(*_ENDPOINTS[found[1]])
     config: Any = _aws_profile() if found[1] == "s3" else {}
     endpoint = endpoint or config.get("endpoint", "")

@@ -6,7 +6,8 @@ finishes the job. A report leaves the source only after its copy was read back i
 
 import errno
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -73,10 +74,12 @@ class Sync:
         )
         outcome.present += len(self._settled)
         if status or any(listed.urgent for listed in due):
-            outcome.snapshots += self._status.deliver(outcome.add_problem)
+            with _past_unreadable_names(outcome, "status"):
+                outcome.snapshots += self._status.deliver(outcome.add_problem)
         # An object store is listed once, since put-if-absent finds whatever came later.
         if self._there is None or isinstance(self._destination, SpoolEnd):
-            self._there = self._destination.list_reports(lambda _: None)
+            with _past_unreadable_names(outcome, "listing"):
+                self._there = self._destination.list_reports(lambda _: None)
 
         confirmed: list[Listed] = []
         for done, (listed, result) in enumerate(run_all(self._move, due, self._jobs), 1):
@@ -134,3 +137,14 @@ class Sync:
                     raise
                 return hashlib.md5(data, usedforsecurity=False).hexdigest() == remote.etag
         return None
+
+
+@contextmanager
+def _past_unreadable_names(outcome: Outcome, name: str) -> Iterator[None]:
+    """One key such as "a//b" fails obstore's whole listing, which must not keep reports back."""
+    try:
+        yield
+    except SpoolError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        outcome.add_problem(name, error)

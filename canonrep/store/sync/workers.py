@@ -23,12 +23,13 @@ def is_about_the_item(error: Error) -> bool:
 def run_all(work: Callable[[T], R], items: Iterable[T], jobs: int) -> Iterator[tuple[T, R | Error]]:
     """Yield each item with its result or its error, as they finish.
 
-    Failures that may be an end's are held back until a success shows that they were not. Too
-    many in a row raise the last, so that an outage is one message and not one for each report.
+    Failures that may be an end's come last. Too many in a row raise instead, so that an outage
+    is one message and not one for each report.
     """
     waiting = iter(items)
     running: dict[Future[R], T] = {}
     doubtful: list[tuple[T, Error]] = []
+    in_a_row = 0
     pool = ThreadPoolExecutor(jobs, "canonrep-sync")
     try:
         while True:
@@ -45,11 +46,11 @@ def run_all(work: Callable[[T], R], items: Iterable[T], jobs: int) -> Iterator[t
                         yield item, error
                         continue
                     doubtful.append((item, error))
-                    if len(doubtful) >= _FAILURES_IN_A_ROW:
+                    in_a_row += 1
+                    if in_a_row >= _FAILURES_IN_A_ROW:
                         raise
                 else:
-                    yield from doubtful
-                    doubtful.clear()
+                    in_a_row = 0
                     yield item, result
         yield from doubtful
     finally:

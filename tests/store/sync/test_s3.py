@@ -242,6 +242,19 @@ def test_a_wrong_bucket_or_key_gets_one_plain_line(remote, tmp_path):
         assert "access is denied (InvalidAccessKeyId)" in line
 
 
+def test_a_key_saved_with_crlf_is_named(remote, tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy\r")
+    assert "AWS_ACCESS_KEY_ID holds a line break" in run("sync", remote.url, tmp_path).stderr
+
+
+def test_a_name_that_fails_the_listing_is_named_and_keeps_no_report_on_the_node(remote, tmp_path):
+    remote.put("a//b.json", b"[]\n")
+    fill(tmp_path / "node", 2)
+    outcome = sync(tmp_path / "node", remote.url, status=1)
+    assert (outcome["copied"], reasons(outcome)) == (2, {"listing": "failed"})
+    assert "a//b.json" in sync(remote.url, tmp_path / "pulled", status=1)["stopped"]
+
+
 def test_keys_are_read_from_an_aws_profile(remote, tmp_path, monkeypatch):
     (tmp_path / "aws-credentials").write_text(
         "[lab]\naws_access_key_id = dummy-lab\naws_secret_access_key = dummy\n"
