@@ -22,8 +22,9 @@ from canonrep.codec.spelling import spell_surrogates
 from canonrep.errors import ConfigError
 from canonrep.reporting.changes import Changes
 from canonrep.reporting.envelope import FORMAT, PAYLOADS, Payload, now_us, timestamp
-from canonrep.reporting.fitting import Fitter, Members, Piece, attempt, nothing
+from canonrep.reporting.fitting import Fitter, attempt
 from canonrep.reporting.lenient import Enveloped
+from canonrep.reporting.pieces import Members, Piece, nothing
 from canonrep.reporting.secrets import Secrets
 
 _NO_CHANGES = Changes()

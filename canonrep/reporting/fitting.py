@@ -6,9 +6,10 @@ tries draw on one allowance of work, so the time is linear in the room whatever 
 """
 
 import contextlib
+import re
 from collections.abc import Container, Iterable, Mapping
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from canonrep.codec import arrays
 from canonrep.codec.encoding import encode_with
@@ -17,25 +18,11 @@ from canonrep.errors import EncodeError, TooLargeError
 from canonrep.reporting import tensors
 from canonrep.reporting.changes import Changes
 from canonrep.reporting.lenient import Lenient
+from canonrep.reporting.pieces import Members, Piece, nothing
 from canonrep.reporting.secrets import Secrets
 
-_NULL = b"null\n"
+_is_plain_text = re.compile(r"[ !#-\[\]-~]{0,64}").fullmatch
 _LEAST_MEMBER = len('"":0,')
-
-
-class Piece(NamedTuple):
-    """Encoder output with its newline, what changed in it, and the arrays that it met."""
-
-    data: bytes
-    changes: Changes
-    arrays: list[Any]
-
-
-def nothing(reason: str, prefix: tuple[Step, ...] = ()) -> Piece:
-    """Return the piece that stands for a value that was left out."""
-    changes = Changes()
-    changes.add(reason, prefix)
-    return Piece(_NULL, changes, [])
 
 
 def attempt(value: object, room: int, policy: Lenient) -> Piece | str:
@@ -58,7 +45,7 @@ class Fitter:
     rules = Lenient
 
     def __init__(self, secrets: Secrets | None, prefix: tuple[Step, ...] = ()) -> None:
-        self._secrets = secrets
+        self.secrets = secrets
         self.prefix = prefix
 
     def fit(self, value: object, room: int) -> Piece:
@@ -79,7 +66,7 @@ class Fitter:
     def attempt(
         self, value: object, room: int, chosen: Container[int] | None = None
     ) -> Piece | str:
-        return attempt(value, room, self.rules(self._secrets, self.prefix, chosen))
+        return attempt(value, room, self.rules(self.secrets, self.prefix, chosen))
 
     def with_arrays(self, value: object, lean: Piece, room: int) -> Piece:
         """Encode `value` again with as many of its smallest arrays as `room` seems to hold."""
@@ -100,7 +87,7 @@ class Fitter:
         self, value: Any, room: int, keep: Iterable[object]
     ) -> tuple[dict[str, object], list[str], Changes] | None:
         """Return a value's fields, the names to keep and the changes so far, if it has fields."""
-        policy = self.rules(self._secrets, self.prefix, ())
+        policy = self.rules(self.secrets, self.prefix, ())
         try:
             if issubclass(type(value), str | list | tuple) or tensors.is_array(value):
                 return None
@@ -123,29 +110,6 @@ class Fitter:
             policy.changes.add("too_large", self.prefix)
             policy.changes.total += unseen - 1
         return kept | fields, list(kept), policy.changes
-
-
-class Members:
-    """An object that is put together from members, each encoded as an object of its own."""
-
-    def __init__(self, room: int, changes: Changes) -> None:
-        self.pieces: dict[str, Piece] = {}
-        self._changes = changes
-        # The most that the next member may take, its own braces included.
-        self.room = room
-
-    def add(self, key: str, piece: Piece) -> None:
-        if key in self.pieces:
-            self.room += len(self.pieces[key].data) - 2
-        self.pieces[key] = piece
-        self.room -= len(piece.data) - 2
-
-    def joined(self) -> Piece:
-        parts: list[bytes | memoryview] = []
-        for key in sorted(self.pieces):
-            parts += [b",", memoryview(self.pieces[key].data)[1:-2]]
-            self._changes.merge(self.pieces[key].changes)
-        return Piece(b"".join([b"{", *parts[1:], b"}\n"]), self._changes, [])
 
 
 class _Selection:
@@ -174,14 +138,26 @@ class _Selection:
                 self._add_arrays(key)
         rest = [key for key in self._fields if key not in self._keep]
         members.room -= _room_for_names(members.room, len(rest) + len(self._keep))
-        self._take_smallest(sorted(rest, key=self._least_size))
+        self._take_smallest(self._without_short_ones(rest))
         for key in sorted(members.pieces.keys() - self._keep.keys(), key=self._array_size):
             self._add_arrays(key)
         for key in self._fields:
-            if key not in members.pieces:
+            if key not in members.pieces and key not in members.plain:
                 reason = self._reasons.get(key, "too_large")
                 self._changes.add(reason, (*self._fitter.prefix, key))
         return members.joined()
+
+    def _without_short_ones(self, keys: list[str]) -> list[str]:
+        """Take the fields that are short scalars, of which there can be a million, in bulk."""
+        secrets, sizes = self._fitter.secrets, {}
+        for key in keys:
+            size = _plain_size(key, self._fields[key])
+            if size and not (secrets is not None and secrets[key]):
+                sizes[key] = size
+        for key in sorted(sizes, key=sizes.__getitem__):
+            if not self._members.add_plain(key, self._fields[key], sizes[key]):
+                break
+        return sorted((key for key in keys if key not in sizes), key=self._least_size)
 
     def _take_smallest(self, keys: list[str]) -> None:
         """Give each field an even share of the room, then ever larger ones."""
@@ -226,6 +202,18 @@ class _Selection:
 
     def _array_size(self, key: str) -> tuple[int, str]:
         return sum(arrays.least_size(a.shape) for a in self._members.pieces[key].arrays), key
+
+
+def _plain_size(key: str, value: Any) -> int | None:
+    """Return the size of a short member that is written as Python spells it, with its comma."""
+    kind = type(value)
+    if kind is str:
+        size = len(value) + 2 if _is_plain_text(value) else None
+    elif value is None or kind is bool or ((kind is int or kind is float) and abs(value) < 1e30):
+        size = len(repr(value))
+    else:
+        size = None
+    return size + len(key) + len('"":,') if size and _is_plain_text(key) else None
 
 
 def _room_for_names(room: int, count: int) -> int:

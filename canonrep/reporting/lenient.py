@@ -114,7 +114,8 @@ class Lenient(Policy):
         members: dict[str, object] = {}
         for key, value in pairs:
             try:
-                text, reason = self._key_text(key, trail)
+                is_text = type(key) is str and key.isascii()
+                text, reason = (key, None) if is_text else self._key_text(key, trail)
             except Refusal:
                 text, reason = type_name(key), "digits"
             if text in members:

@@ -19,8 +19,8 @@ from canonrep.reporting import arguments, failures, lifetime, notices, signals
 from canonrep.reporting.background import Writer
 from canonrep.reporting.drafts import Draft, Drafter
 from canonrep.reporting.envelope import End, Failure, Payload, Start
-from canonrep.reporting.fitting import nothing
 from canonrep.reporting.outbox import Outbox
+from canonrep.reporting.pieces import nothing
 from canonrep.reporting.progress import Tracker
 
 CLOSE_SECONDS = 10.0

@@ -50,16 +50,16 @@ class Secrets(dict[str, bool]):
 
     def __init__(self, patterns: Iterable[str]) -> None:
         patterns = list(patterns)
-        self._endings = _any_of(p for p in patterns if not p.startswith("!"))
+        endings = [pattern for pattern in patterns if not pattern.startswith("!")]
+        self._endings = _any_of(endings)
         self._exceptions = _any_of(p[1:] for p in patterns if p.startswith("!"))
+        # Most keys hold no word of any pattern, which is quick to see.
+        words = {max(re.split("[*_]", _words(pattern)), key=len) for pattern in endings}
+        self._suspects = re.compile("|".join(words))
 
     def __missing__(self, key: str) -> bool:
-        name = _words(key[-_LONGEST_NAME:])
-        # `api_key_2` is a secret as `api_key` is.
-        names = (name, name.rstrip("0123456789_"))
-        secret = any(map(self._endings.search, names)) and not any(
-            map(self._exceptions.match, names)
-        )
+        end = key[-_LONGEST_NAME:]
+        secret = self._suspects.search(end.lower()) is not None and self._matches(_words(end))
         if len(key) <= _LONGEST_NAME:
             if len(self) >= _MOST_REMEMBERED:
                 self.clear()
@@ -75,6 +75,11 @@ class Secrets(dict[str, bool]):
                 parts += [text[position : name.end()], REDACTED]
                 position = value.end() if value else name.end()
         return "".join([*parts, text[position:]])
+
+    def _matches(self, name: str) -> bool:
+        # `api_key_2` is a secret as `api_key` is.
+        names = (name, name.rstrip("0123456789_"))
+        return any(map(self._endings.search, names)) and not any(map(self._exceptions.match, names))
 
 
 def _words(name: str) -> str:

@@ -112,6 +112,18 @@ def test_as_many_small_fields_as_fit_are_kept_and_all_others_counted(open_report
     assert 0.85 * 2**16 < path.stat().st_size <= 2**16
 
 
+def test_short_fields_of_every_type_are_measured_exactly(open_reporter, engine):
+    values = [None, True, False, -7, 1e-05, 1e22, -0.0, "plain", 'a "quote"', "é", math.inf, [1]]
+    payload = {f"k{n}": values[n % len(values)] for n in range(60)} | {"z" * 70: 1, "token": "t"}
+    whole = read(open_reporter().report("short", payload)).payload
+    reporter = open_reporter(limit=4096)
+    assert read(reporter.report("short", payload | {"huge": "x" * 5000})).payload == whole
+    for limit in range(600, 1500, 97):
+        path = open_reporter(limit=limit).report("short", payload, keep=list(payload)[:9])
+        assert path.stat().st_size <= limit
+        assert read(path).payload.items() <= whole.items()
+
+
 def test_fields_that_each_take_a_tenth_fill_the_room(open_reporter):
     payload = {f"k{n}": [["x" * 1000] * 10] for n in range(2000)}
     assert len(read(open_reporter(limit=110_000).report("wide", payload)).payload) == 10
