@@ -68,9 +68,12 @@ def estimator_name(estimator: object) -> str:
 def source_digest(estimator: object) -> str | None:
     """Digest an estimator's own source, or its bytecode if it has no source. None if neither."""
     owner = _code_owner(estimator)
-    try:
-        text = textwrap.dedent(inspect.getsource(owner))
-    except (OSError, TypeError, SyntaxError):
+    text = None
+    # A lambda's source is the whole line that it stands on, which differs at each use.
+    if getattr(owner, "__name__", None) != "<lambda>":
+        with contextlib.suppress(OSError, TypeError, SyntaxError):
+            text = textwrap.dedent(inspect.getsource(owner))
+    if text is None:
         if not hasattr(owner, "__code__"):
             return None
         text = repr(_bytecode(owner.__code__))

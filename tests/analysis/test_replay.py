@@ -6,7 +6,6 @@ import sys
 import pytest
 
 from canonrep import ConfigError, Report, Reporter, encode, replay, validate
-from tests.reporting.support import run
 
 OVERHEAD = {"bytes": 5}
 
@@ -72,18 +71,19 @@ def test_a_changed_source_is_refused_unless_allowed(reporter):
     assert replay(miss(reporter, {"batch": 20}, None), peak).source_changed is None
 
 
-def test_an_estimator_without_source_is_known_by_its_bytecode(tmp_path):
-    script = """
-        from canonrep import replay, ConfigError
-        reporter = Reporter(spool, rank=0, world_size=1)
-        path = reporter.estimate("e", 2, 9, threshold_pct=1, inputs=1, estimator=lambda n: n + 1)
-        assert replay(path, lambda n: n + 1)
-        try:
-            replay(path, lambda n: n + 2)
-        except ConfigError:
-            print("refused")
-    """
-    assert run(script, tmp_path) == "refused\n"
+def test_a_lambda_or_an_estimator_without_source_is_known_by_its_bytecode(reporter):
+    def typed(body):
+        exec(f"def estimator(n): return {body}", scope := {})
+        return scope["estimator"]
+
+    for made, same, other in [
+        (typed("n + 5"), typed("n + 5"), typed("n + 6")),
+        (lambda n: n + 5, lambda n: n + 5, lambda n: n + 6),
+    ]:
+        path = miss(reporter, 20, made)
+        assert replay(path, same)
+        with pytest.raises(ConfigError, match="allow_source_drift"):
+            replay(path, other)
 
 
 @pytest.mark.parametrize(
