@@ -2,7 +2,7 @@
 
     python -m fuzz.sanitized [libFuzzer flags]
 
-Needs clang. The corpus, and any input that fails, stay in build/fuzz.
+Needs clang, and obeys CXXFLAGS. The corpus, and any input that fails, stay in build/fuzz.
 """
 
 import os
@@ -28,7 +28,8 @@ def main(flags):
         sys.exit("sanitizer fuzzing needs clang++; on Debian, install clang and libclang-rt-dev")
     home = ROOT / "build" / "fuzz"
     sanitizers = ["-fsanitize=address,undefined,fuzzer-no-link", "-fno-sanitize-recover=all"]
-    build_copy(home, "clang++", "-O1", "-g", "-fno-sanitize=vptr,function", *sanitizers)
+    extra = os.environ.get("CXXFLAGS", "").split()
+    build_copy(home, "clang++", "-O1", "-g", *sanitizers, "-fno-sanitize=vptr,function", *extra)
     shutil.copytree(ROOT / "fuzz", home / "fuzz", dirs_exist_ok=True)
     (home / "corpus").mkdir(exist_ok=True)
     for number, seed in enumerate(SEEDS):

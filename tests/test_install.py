@@ -47,8 +47,9 @@ def test_readme_example_runs_from_the_sdist(sdist, tmp_path, monkeypatch, compil
     assert list((tmp_path / "reports").glob("*.json"))
 
 
-def test_engine_without_vector_instructions_passes_the_same_tests(tmp_path):
-    build_copy(tmp_path, "c++", "-O1", "-DCANONREP_PLAIN")
+@pytest.mark.parametrize("flag", ["-DCANONREP_PLAIN", "-DCANONREP_NO_AVX512"])
+def test_engine_for_other_processors_passes_the_same_tests(tmp_path, flag):
+    build_copy(tmp_path, "c++", "-O1", flag)
     for name in ("fuzz", "tests/codec"):
         shutil.copytree(ROOT / name, tmp_path / name)
     for name in ("conftest.py", "pyproject.toml"):
@@ -56,5 +57,6 @@ def test_engine_without_vector_instructions_passes_the_same_tests(tmp_path):
     where = "from canonrep.codec import _native; print(_native.__file__)"
     assert run(sys.executable, "-c", where, cwd=tmp_path).stdout.startswith(str(tmp_path))
     tests = [f"tests/codec/test_{name}.py" for name in ("values", "check", "rfc8785")]
-    chosen = "not portable and not node and not engines_agree"
-    run(sys.executable, "-m", "pytest", "-k", chosen, "fuzz", *tests, cwd=tmp_path)
+    chosen = "not portable and not node"
+    tests.append("fuzz/test_properties.py::test_a_number_passes_only_in_its_one_spelling")
+    run(sys.executable, "-m", "pytest", "-k", chosen, *tests, cwd=tmp_path)

@@ -1,8 +1,6 @@
 from canonrep.codec.policy import Policy
 from canonrep.codec.provenance import Encoded
-from canonrep.codec.seam import Fault
+from canonrep.codec.seam import Fault, Terms
 
-def encode(
-    value: object, limit: int, policy: Policy, rfc8785: bool, max_depth: int, redacts: bool, /
-) -> Encoded: ...
+def encode(value: object, limit: int, policy: Policy, terms: Terms, /) -> Encoded: ...
 def scan(data: bytes, rfc8785: bool, full: bool, /) -> Fault | bool: ...

@@ -23,22 +23,23 @@ class Candidate:
 
     def verify(self, schema: Any = None) -> None:
         """Scan the bytes once, then match them to `schema` if there is one."""
-        wide = self._scan()
+        wide = _scan(self.data, self.profile, not self.trusted)
         if schema is not None:
             building.build_as(schema, self.data, self.profile, wide)
 
     def value(self, schema: Any = None) -> Any:
         """`verify`, and return the value."""
-        wide = self._scan()
+        wide = _scan(self.data, self.profile, not self.trusted)
         if schema is None:
             return building.build(self.data, self.profile, wide)
         return building.build_as(schema, self.data, self.profile, wide)
 
-    def _scan(self) -> bool:
-        result = engines.active.scan(self.data, self.profile.rfc8785, not self.trusted)
-        if isinstance(result, tuple):
-            raise fault_error(result, self.data, self.profile)
-        return result
+
+def _scan(data: bytes, profile: Profile, full: bool) -> bool:
+    result = engines.active.scan(data, profile.rfc8785, full)
+    if isinstance(result, tuple):
+        raise fault_error(result, data, profile)
+    return result
 
 
 def admit(data: Bytes, limit: int | None = None, profile: str | None = None) -> Candidate:
@@ -53,7 +54,8 @@ def admit(data: Bytes, limit: int | None = None, profile: str | None = None) -> 
 
 def freeze(data: Bytes, limit: int) -> bytes:
     """Return `data` as bytes that no one can change, unless it passes `limit`."""
-    limit = checked_limit(limit)
+    if limit is not DEFAULT_LIMIT:
+        limit = checked_limit(limit)
     if type(data) is bytes or type(data) is Encoded:
         if len(data) <= limit:
             return data
@@ -73,7 +75,7 @@ def freeze(data: Bytes, limit: int) -> bytes:
 
 def check(data: Bytes, *, limit: int = DEFAULT_LIMIT, profile: str = "python") -> None:
     """Raise `NotCanonicalError` or `TooLargeError` unless `encode` could have written `data`."""
-    Candidate(freeze(data, limit), profile_named(profile), False).verify()
+    _scan(freeze(data, limit), profile_named(profile), True)
 
 
 @overload

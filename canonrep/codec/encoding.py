@@ -6,11 +6,11 @@ from typing import Any
 from canonrep.codec import engines
 from canonrep.codec.messages import refusal_error
 from canonrep.codec.policy import Policy
-from canonrep.codec.profiles import DEFAULT_LIMIT, PYTHON, checked_limit, profile_named
-from canonrep.codec.provenance import TOKENS
+from canonrep.codec.profiles import DEFAULT_LIMIT, MAX_DEPTH, PYTHON, checked_limit, profile_named
 from canonrep.codec.seam import Refusal
 
 _USUAL_POLICY = Policy(PYTHON)
+_USUAL_TERMS = _USUAL_POLICY.terms()
 
 
 def encode(
@@ -31,20 +31,18 @@ def encode(
     """
     if limit is not DEFAULT_LIMIT:
         limit = checked_limit(limit)
-    if profile == "python" and not coerce and default is None:
-        return encode_with(value, limit, _USUAL_POLICY)
-    return encode_with(value, limit, Policy(profile_named(profile), coerce, default))
+    if profile != "python" or coerce or default is not None:
+        return encode_with(value, limit, Policy(profile_named(profile), coerce, default))
+    # `encode_with`, written out: for a small report the extra call is a tenth of the time.
+    try:
+        return engines.active.encode(value, limit, _USUAL_POLICY, _USUAL_TERMS)
+    except Refusal as refusal:
+        raise refusal_error(refusal, limit, MAX_DEPTH) from refusal.__cause__
 
 
 def encode_with(value: object, limit: int, policy: Policy) -> bytes:
-    """`encode`, under any policy. Every encode in the library comes through here."""
-    profile = policy.profile
-    redacts = policy.is_secret is not None
+    """`encode`, under any policy."""
     try:
-        data = engines.active.encode(
-            value, limit, policy, profile.rfc8785, policy.max_depth, redacts
-        )
+        return engines.active.encode(value, limit, policy, policy.terms())
     except Refusal as refusal:
         raise refusal_error(refusal, limit, policy.max_depth) from refusal.__cause__
-    data._token = TOKENS[profile]
-    return data

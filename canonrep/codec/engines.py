@@ -7,7 +7,7 @@ from typing import Literal, NoReturn, Protocol, cast
 
 from canonrep.codec.policy import Policy
 from canonrep.codec.provenance import Encoded
-from canonrep.codec.seam import Fault
+from canonrep.codec.seam import Fault, Terms
 from canonrep.errors import ConfigError
 
 _SETTING = "CANONREP_ENGINE"
@@ -15,9 +15,7 @@ _BUILD_ADVICE = "install a C++17 compiler and Python's headers, then reinstall c
 
 
 class Engine(Protocol):
-    def encode(
-        self, value: object, limit: int, policy: Policy, rfc8785: bool, depth: int, redacts: bool, /
-    ) -> Encoded: ...
+    def encode(self, value: object, limit: int, policy: Policy, terms: Terms, /) -> Encoded: ...
 
     def scan(self, data: bytes, rfc8785: bool, full: bool, /) -> Fault | bool: ...
 

@@ -13,7 +13,8 @@ from typing import Any
 from canonrep.codec import arrays, records, spelling
 from canonrep.codec.paths import shorten
 from canonrep.codec.profiles import MAX_DEPTH, MAX_INT_CHARS, MAX_SAFE_INT, Profile
-from canonrep.codec.seam import Digits, Refusal, Trail
+from canonrep.codec.provenance import MARKS
+from canonrep.codec.seam import Digits, Refusal, Terms, Trail
 
 _INT_CEILING = 10**MAX_INT_CHARS
 _INT_FLOOR = -(_INT_CEILING // 10)
@@ -36,6 +37,9 @@ class Policy:
         self.default = default
         # The value of each key for which this is true goes through `redact`.
         self.is_secret = is_secret
+
+    def terms(self) -> Terms:
+        return self.profile.rfc8785, self.max_depth, self.is_secret is not None, MARKS[self.profile]
 
     def convert(self, value: object, room: int, trail: Trail) -> object:
         """Return what to write in place of `value`. It may need converting in its turn."""

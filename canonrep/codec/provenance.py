@@ -22,20 +22,26 @@ class Token:
 
 TOKENS = {profile: Token(profile, _SEMANTICS) for profile in PROFILES.values()}
 
+# All bytes of a profile share one instance dict: making one each would slow a small encode.
+MARKS = {profile: {"_token": token} for profile, token in TOKENS.items()}
+
 
 class Encoded(bytes):
     """Canonical JSON, as `canonrep.encode` returned it."""
 
     _token: Token | None = None
 
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"bytes have no attribute {name!r} to set")
+
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return bytes, (bytes(self),)
 
 
-def tag(data: bytes, profile: Profile) -> bytes:
+def tag(data: bytes, profile: Profile) -> Encoded:
     """Vouch for bytes that were put together from the encoder's own output."""
     tagged = Encoded(data)
-    tagged._token = TOKENS[profile]
+    object.__setattr__(tagged, "__dict__", MARKS[profile])
     return tagged
 
 

@@ -14,6 +14,10 @@ Trail = tuple[tuple[object, Step], ...]
 # Why a scan stopped, at which byte, and the steps to there: an index, or a key's JSON text.
 Fault = tuple[str, int, list[int | bytes]]
 
+# What the native encoder would otherwise look up on every call: whether the profile is rfc8785,
+# the greatest depth, whether any key can be a secret, and the mark that tags the result.
+Terms = tuple[bool, int, bool, dict[str, Any]]
+
 
 class Refusal(Exception):
     """The value at the end of `trail` cannot be written. Never leaves the codec."""

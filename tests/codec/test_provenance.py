@@ -53,7 +53,7 @@ def test_only_spelling_is_trusted_and_only_by_persist(tmp_path):
 def with_token(kind, token):
     def make(data):
         forged = kind(data)
-        forged._token = token
+        vars(forged)["_token"] = token
         return forged
 
     return make

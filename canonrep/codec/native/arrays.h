@@ -5,6 +5,19 @@
 
 namespace canonrep {
 
+// Writes items from `index` on while `read` gives small ones, as it does for token ids and counts.
+// Returns the next index, which is still below `length`: the last item takes the general path.
+template <class Read>
+INLINE Py_ssize_t write_small_items(char*& out, Py_ssize_t headroom, Py_ssize_t index,
+                                    Py_ssize_t length, Read read) {
+  for (Py_ssize_t stop = std::min(length - 1, index + headroom / 8); index < stop; ++index) {
+    uint64_t number = read(index);
+    if (UNLIKELY(number >= kSmallItems)) break;
+    out = write_small_item(out, uint32_t(number));
+  }
+  return index;
+}
+
 template <Profile P>
 template <class Sequence>
 char* Encoder<P>::sequence(char* out, PyObject* source, Sequence* items) {
@@ -14,8 +27,16 @@ char* Encoder<P>::sequence(char* out, PyObject* source, Sequence* items) {
   Frame& frame = enter(source);
   *out++ = '[';
   for (Py_ssize_t index = 0; index < length; ++index) {
+    PyObject** all = items->ob_item;
+    if (OFTEN(PyLong_CheckExact(all[index]))) {
+      index = write_small_items(out, output_.headroom(out), index, length, [all](Py_ssize_t at) {
+        return LIKELY(PyLong_CheckExact(all[at]) && is_one_digit(all[at]))
+                   ? one_digit_value(all[at])
+                   : -1;
+      });
+    }
     frame.index = index;
-    if (!(out = value(out, ((PyObject**)items->ob_item)[index]))) return nullptr;
+    if (!(out = value(out, all[index]))) return nullptr;
     *out++ = ',';
   }
   return leave(out, ']');
@@ -61,6 +82,12 @@ char* Encoder<P>::axis(char* out, PyObject* source, const Buffer& buffer, const 
   Frame& frame = enter(source);
   *out++ = '[';
   for (Py_ssize_t index = 0; index < length; ++index) {
+    if constexpr (std::is_integral_v<T>) {
+      if (innermost && !swapped) {
+        auto read = [=](Py_ssize_t at) { return load<T>(from + at * stride); };
+        index = write_small_items(out, output_.headroom(out), index, length, read);
+      }
+    }
     frame.index = index;
     const char* at = from + index * stride;
     out = LIKELY(innermost) ? element(out, Buffer::read<T>(at, swapped))

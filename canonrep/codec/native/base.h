@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 
@@ -18,9 +19,11 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(void*) == 8,
 
 #define LIKELY(x) __builtin_expect(!!(x), 1)
 #define UNLIKELY(x) __builtin_expect(!!(x), 0)
+// For a test of two pointers, which the compiler would otherwise take to be false.
+#define OFTEN(x) __builtin_expect_with_probability(!!(x), 1, 0.5)
 #define INLINE inline __attribute__((always_inline))
+// Rare paths are not marked `cold`: GCC 12 then compiles some of their hot callers for size.
 #define NOINLINE __attribute__((noinline))
-#define COLD __attribute__((noinline, cold))
 
 namespace canonrep {
 
@@ -92,7 +95,7 @@ class Stack {
   T& operator[](size_t index) { return items_[index]; }
 
  private:
-  COLD bool grow(size_t needed) {
+  NOINLINE bool grow(size_t needed) {
     size_t capacity = needed + size_;
     T* items = PyMem_New(T, capacity);
     if (!items) return PyErr_NoMemory(), false;

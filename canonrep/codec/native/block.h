@@ -77,7 +77,7 @@ INLINE unsigned special_mask(Block block) {
   return mask_of((next <= ' ') | (block == '"') | (block == '\\'));
 }
 
-INLINE bool is_special(uint32_t point) {
+constexpr bool is_special(uint32_t point) {
   return point < ' ' || point > '~' || point == '"' || point == '\\';
 }
 

@@ -19,8 +19,8 @@ class Encoder : Writer {
       : Writer(seam, limit - (P == Profile::python), policy, max_depth), redacts_(redacts) {}
 
   Ref document(PyObject* root) {
-    char* out = output_.open(seam_.encoded);
-    if (!out || !(out = value(out, root)) || !report_unlisted()) return Ref();
+    char* out = value(output_.at(0), root);
+    if (!out || !report_unlisted()) return Ref();
     if (P == Profile::python) *out++ = '\n';
     return output_.close(out);
   }
@@ -34,11 +34,12 @@ class Encoder : Writer {
 
   INLINE char* value(char* out, PyObject* item) {
     PyTypeObject* type = Py_TYPE(item);
-    if (type == &PyLong_Type && is_one_digit(item)) {
+    if (OFTEN(type == &PyLong_Type) && LIKELY(is_one_digit(item))) {
       out = write_signed(out, one_digit_value(item));
-    } else if (type == &PyFloat_Type) {
+    } else if (OFTEN(type == &PyFloat_Type)) {
       if (!(out = real(out, PyFloat_AS_DOUBLE(item)))) return nullptr;
-    } else if (char* end = type == &PyUnicode_Type ? short_plain_string(out, item) : nullptr) {
+    } else if (char* end =
+                   OFTEN(type == &PyUnicode_Type) ? short_plain_string(out, item) : nullptr) {
       out = end;
     } else if (item == Py_None) {
       out = write_literal(out, "null");

@@ -1,7 +1,7 @@
 // Writes the characters of a str, escaped as the profile says.
 #pragma once
 
-#include "block.h"
+#include "expanding.h"
 
 namespace canonrep {
 
@@ -61,28 +61,36 @@ INLINE Block last_block(const Char* end, Py_ssize_t count) {
   return drop_front(narrow(end - 16), int(16 - count));
 }
 
-// Returns null at a surrogate. `out` has room for kMostBytesEach a character and 16 more, and the
-// 16 characters before `end` can be read if `by_block` is set.
+// Copies text up to its end or to a character that `write_special` has to write, and returns both
+// positions. The 16 characters before `end` can be read if `by_block` is set.
+template <class Char>
+INLINE std::pair<char*, const Char*> copy_plain(char* out, const Char* text, const Char* end,
+                                                bool by_block) {
+  if (!by_block) {
+    while (text < end && !is_special(*text)) *out++ = char(*text++);
+    return {out, text};
+  }
+#ifdef CANONREP_AVX512
+  static constexpr Pairs kPairs(kEscapes.letter);
+  if (LIKELY(kCanExpand)) return expand(kPairs, out, text, end);
+#endif
+  for (;; text += 16, out += 16) {
+    Py_ssize_t left = end - text;
+    Block block = LIKELY(left > 16) ? narrow(text) : last_block(end, left);
+    store(out, block);
+    if (unsigned special = special_mask(block); special || left <= 16) {
+      int clean = __builtin_ctz(special | 1 << 16);  // The zeros after a last block are special.
+      return {out + clean, text + clean};
+    }
+  }
+}
+
+// Returns null at a surrogate. `out` has room for kMostBytesEach a character and 64 more.
 template <Profile P, class Char>
 INLINE char* write_characters(char* out, const Char* text, const Char* end, bool by_block) {
   while (text < end) {
-    if (by_block) {
-      unsigned special;
-      for (;; text += 16, out += 16) {
-        Py_ssize_t left = end - text;
-        Block block = LIKELY(left > 16) ? narrow(text) : last_block(end, left);
-        store(out, block);
-        special = special_mask(block);
-        if (special || left <= 16) break;
-      }
-      int clean = __builtin_ctz(special | 1 << 16);  // The zeros after a last block are special.
-      text += clean;
-      out += clean;
-      if (text == end) break;
-    } else if (!is_special(*text)) {
-      *out++ = char(*text++);
-      continue;
-    }
+    std::tie(out, text) = copy_plain(out, text, end, by_block);
+    if (text == end) break;
     do {
       if (sizeof(Char) > 1 && UNLIKELY(is_surrogate(*text))) return nullptr;
       out = write_special<P>(out, *text++);

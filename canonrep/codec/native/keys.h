@@ -37,6 +37,16 @@ INLINE uint64_t rank_of(PyObject* key, Py_ssize_t from) {
   return __builtin_bswap64(load<uint64_t>(text + from + count - 8)) << 8 * (8 - count);
 }
 
+INLINE void sort_by_rank(Member* begin, Member* end) {
+  auto precedes = [](const Member& left, const Member& right) { return left.rank < right.rank; };
+  if (end - begin > 16) return std::sort(begin, end, precedes);
+  for (Member* next = begin + 1; next < end; ++next) {
+    Member moving = *next, *hole = next;
+    for (; hole > begin && precedes(moving, hole[-1]); --hole) *hole = hole[-1];
+    *hole = moving;
+  }
+}
+
 // Sorts by eight characters, then each run that ties by the next eight. Comparing numbers that
 // sit beside the pointers is far quicker than following each pointer to its text.
 template <Profile P>
@@ -48,8 +58,7 @@ void sort_members(Member* begin, Member* end, bool all_ascii, Py_ssize_t from = 
     });
   }
   for (Member* member = begin; member < end; ++member) member->rank = rank_of(member->key, from);
-  std::sort(begin, end,
-            [](const Member& left, const Member& right) { return left.rank < right.rank; });
+  sort_by_rank(begin, end);
   for (Member *run = begin, *next; run < end; run = next) {
     for (next = run + 1; next < end && next->rank == run->rank;) ++next;
     if (next - run > 1) sort_members<P>(run, next, true, from + 8);

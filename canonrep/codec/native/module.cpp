@@ -15,16 +15,19 @@ constexpr Py_ssize_t kLeastToRelease = 32 * 1024;
 Seam seam;  // Set once, and kept for the life of the process.
 
 PyObject* encode(PyObject*, PyObject* const* args, Py_ssize_t count) {
-  if (count != 6) return PyErr_Format(PyExc_TypeError, "encode takes 6 arguments");
-  PyObject *value = args[0], *policy = args[2];
-  Py_ssize_t limit = PyLong_AsSsize_t(args[1]), depth = PyLong_AsSsize_t(args[4]);
+  if (count != 4 || !PyTuple_Check(args[3]) || PyTuple_GET_SIZE(args[3]) != 4) {
+    return PyErr_Format(PyExc_TypeError, "encode takes a value, a limit, a policy and its terms");
+  }
+  PyObject *value = args[0], *policy = args[2], **terms = ((PyTupleObject*)args[3])->ob_item;
+  Py_ssize_t limit = PyLong_AsSsize_t(args[1]), depth = PyLong_AsSsize_t(terms[1]);
   if (PyErr_Occurred()) return nullptr;
   limit = std::clamp<Py_ssize_t>(limit, 0, PY_SSIZE_T_MAX / 8);
   int max_depth = int(std::clamp<Py_ssize_t>(depth, 0, kMaxDepth));
-  bool rfc8785 = args[3] == Py_True, redacts = args[5] == Py_True;
+  bool rfc8785 = terms[0] == Py_True, redacts = terms[2] == Py_True;
   Ref data =
       rfc8785 ? Encoder<Profile::rfc8785>(seam, limit, policy, max_depth, redacts).document(value)
               : Encoder<Profile::python>(seam, limit, policy, max_depth, redacts).document(value);
+  if (data && PyObject_GenericSetDict(data.get(), terms[3], nullptr) < 0) return nullptr;
   return data.release();
 }
 

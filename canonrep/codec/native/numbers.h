@@ -38,6 +38,16 @@ INLINE char* write_below_ten_to_8(char* out, uint32_t value) {
   return out + 8 - skipped / 8;
 }
 
+// A number below 10^7 and its comma fit in one word.
+constexpr uint32_t kSmallItems = 10'000'000;
+
+INLINE char* write_small_item(char* out, uint32_t value) {
+  uint64_t digits = eight_digits(value) >> 8;
+  unsigned skipped = __builtin_ctzll(digits | uint64_t{1} << 48) & 56;
+  store(out, (digits | kZeros >> 8 | uint64_t{','} << 56) >> skipped);
+  return out + 8 - skipped / 8;
+}
+
 INLINE char* write_unsigned(char* out, uint64_t value) {
   if (LIKELY(value < kTenTo8)) return write_below_ten_to_8(out, uint32_t(value));
   uint64_t high = value / kTenTo8;

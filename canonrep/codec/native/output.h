@@ -1,4 +1,5 @@
-// The encoder's output, written straight into the bytes object that the caller will get.
+// The encoder's output, written straight into the bytes object that the caller will get. Only
+// the first 4 KB go to the stack, so that a small report costs one allocation of the exact size.
 //
 // The write position is passed around as a pointer, so that it stays in a register. Once `settle`
 // or `reserve` has returned it, at least kSlack bytes can be written there without a check.
@@ -12,23 +13,20 @@ class Output {
  public:
   static constexpr Py_ssize_t kSlack = 128;
 
-  explicit Output(Py_ssize_t limit) : limit_(limit) {}
+  // `type` is a subclass of bytes.
+  Output(PyTypeObject* type, Py_ssize_t limit) : limit_(limit), type_(type) {
+    use(first_, sizeof first_);
+  }
   Output(const Output&) = delete;
   ~Output() {
     if (object_) seal(0);
   }
 
-  // `type` is a subclass of bytes.
-  char* open(PyTypeObject* type) {
-    object_ = PyObject_GC_NewVar(PyBytesObject, type, kFirstCapacity);
-    return object_ ? moved(kFirstCapacity, 0) : nullptr;
-  }
-
   Ref close(char* out) {
     Py_ssize_t size = offset(out);
-    if (size > kFirstCapacity) usual_size_ = size;
+    if (object_) usual_size_ = size;
     // A little waste is kept: malloc can then hand the same block to the next report.
-    if (capacity_ - size > size / 8 && !resize(size, size)) return Ref();
+    if ((!object_ || capacity_ - size > size / 8) && !resize(size, size)) return Ref();
     return seal(size);
   }
 
@@ -39,33 +37,44 @@ class Output {
   // False when the limit is passed or the slack is used up.
   bool is_settled(const char* out) const { return out <= guard_; }
 
+  // How many bytes can be written with no need to settle. May be negative.
+  Py_ssize_t headroom(const char* out) const { return guard_ - out; }
+
   INLINE char* reserve(char* out, Py_ssize_t count) {
     Py_ssize_t needed = offset(out) + count + kSlack;
     return LIKELY(needed <= capacity_) ? out : grow(out, needed);
   }
 
  private:
-  static constexpr Py_ssize_t kFirstCapacity = 4096;
-
-  COLD char* grow(char* out, Py_ssize_t needed) {
+  NOINLINE char* grow(char* out, Py_ssize_t needed) {
     // Reports come in similar sizes, and one block of the right size saves moving and page faults.
     Py_ssize_t guess = usual_size_ + usual_size_ / 16;
     Py_ssize_t capacity = std::max(capacity_ + capacity_ / 2, std::min(guess, 64 * needed));
     return resize(std::max(needed, std::min(capacity, limit_ + 2 * kSlack)), offset(out));
   }
 
-  char* resize(Py_ssize_t capacity, Py_ssize_t offset) {
-    PyBytesObject* resized = PyObject_GC_Resize(PyBytesObject, object_, capacity);
+  char* resize(Py_ssize_t capacity, Py_ssize_t size) {
+    PyBytesObject* resized =
+        object_ ? PyObject_GC_Resize(PyBytesObject, object_, capacity) : allocate(capacity);
     if (!resized) return nullptr;
-    object_ = resized;
-    return moved(capacity, offset);
+    if (!std::exchange(object_, resized)) std::memcpy(resized->ob_sval, first_, size);
+    use(resized->ob_sval, capacity);
+    return at(size);
   }
 
-  char* moved(Py_ssize_t capacity, Py_ssize_t offset) {
-    start_ = object_->ob_sval;
+  // Before Python 3.12 this could start the garbage collector, whose finalizers could change what
+  // the encoder is reading.
+  PyBytesObject* allocate(Py_ssize_t capacity) {
+    int was_enabled = PyGC_Disable();
+    PyBytesObject* object = PyObject_GC_NewVar(PyBytesObject, type_, capacity);
+    if (was_enabled) PyGC_Enable();
+    return object;
+  }
+
+  void use(char* start, Py_ssize_t capacity) {
+    start_ = start;
     capacity_ = capacity;
-    guard_ = start_ + std::min(capacity - kSlack, limit_);
-    return start_ + offset;
+    guard_ = start + std::min(capacity - kSlack, limit_);
   }
 
   // Does what the type's own allocator would have done, which is to zero what is not data: the
@@ -85,7 +94,9 @@ class Output {
   char* start_ = nullptr;
   Py_ssize_t limit_;
   Py_ssize_t capacity_ = 0;
+  PyTypeObject* type_;
   PyBytesObject* object_ = nullptr;
+  char first_[4096];
 };
 
 }  // namespace canonrep

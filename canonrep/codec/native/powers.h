@@ -8,8 +8,7 @@ namespace canonrep {
 constexpr int kLeastPower = -343;
 constexpr int kGreatestPower = 324;
 
-// 10^k is at most (high * 2^64 + low) * 2^(floor_log2_pow10(k) - 127), by less than one in `low`.
-struct Power {
+struct Halves {
   uint64_t high, low;
 };
 
@@ -39,7 +38,7 @@ struct Wide {
     }
   }
 
-  constexpr Power first_bits(bool round_up) const {
+  constexpr Halves first_bits(bool round_up) const {
     int top = kWords - 1;
     while (!words[top]) --top;
     int zeros = __builtin_clzll(words[top]);
@@ -51,7 +50,7 @@ struct Wide {
 };
 
 struct Table {
-  Power entries[kGreatestPower - kLeastPower + 1] = {};
+  Halves entries[kGreatestPower - kLeastPower + 1] = {};
 
   // Ten's factor of two moves only the exponent, so these are the bits of the powers of five.
   constexpr Table() {
@@ -72,11 +71,14 @@ inline constexpr Table kTable;
 
 }  // namespace powers
 
-INLINE Power power_of_ten(int k) { return powers::kTable.entries[k - kLeastPower]; }
+// 10^k is at most (high * 2^64 + low) * 2^(floor_log2_pow10(k) - 127), by less than one in `low`.
+INLINE Halves power_of_ten(int k) { return powers::kTable.entries[k - kLeastPower]; }
 
-// The top 128 bits of the 192-bit product.
-INLINE uint128_t multiply(Power power, uint64_t factor) {
-  return uint128_t(power.high) * factor + uint64_t(uint128_t(power.low) * factor >> 64);
+// The top 128 bits of the 192-bit product. In halves, which GCC keeps in registers.
+INLINE Halves multiply(Halves power, uint64_t factor) {
+  uint128_t upper = uint128_t(power.high) * factor;
+  uint64_t low = uint64_t(upper) + uint64_t(uint128_t(power.low) * factor >> 64);
+  return {uint64_t(upper >> 64) + (low < uint64_t(upper)), low};
 }
 
 }  // namespace canonrep

@@ -142,17 +142,17 @@ class Scanner {
     return unexpected(at, depth);
   }
 
-  COLD const char* unexpected(const char* at, int depth) {
+  NOINLINE const char* unexpected(const char* at, int depth) {
     bool blank = *at == ' ' || *at == '\t' || *at == '\r' || *at == '\n';
     return stop(at == end_ ? "truncated" : blank ? "whitespace" : "syntax", at, depth);
   }
 
-  COLD const char* misspelled(const char* reason, const char* at, int depth) {
+  NOINLINE const char* misspelled(const char* reason, const char* at, int depth) {
     verdict_.is_spelling = true;
     return stop(reason, at, depth);
   }
 
-  COLD const char* stop(const char* reason, const char* at, int depth) {
+  NOINLINE const char* stop(const char* reason, const char* at, int depth) {
     verdict_.fault = reason;
     verdict_.at = at;
     verdict_.depth = depth;

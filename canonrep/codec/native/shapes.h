@@ -99,7 +99,7 @@ class Shapes {
 
   template <Profile P>
   static bool write_label(Shape::Field& field, PyObject* key) {
-    char label[Shape::kMostLabel * kMostBytesEach<Py_UCS1> + 16];
+    char label[Shape::kMostLabel * kMostBytesEach<Py_UCS1> + 64];
     label[0] = '"';
     const Py_UCS1* text = PyUnicode_1BYTE_DATA(key);
     char* end = write_characters<P>(label + 1, text, text + PyUnicode_GET_LENGTH(key), true);

@@ -25,7 +25,7 @@ constexpr int floor_log10_pow2(int q) { return q * 1262611 >> 22; }
 constexpr int floor_log10_three_quarters_pow2(int q) { return (q * 1262611 - 524031) >> 22; }
 
 // Schubfach in full, with both ends of the interval worked out. Right for every positive double.
-COLD inline Decimal shortest_exactly(uint64_t bits) {
+NOINLINE inline Decimal shortest_exactly(uint64_t bits) {
   int biased = int(bits >> 52);
   uint64_t c = (bits & kFractionBits) | uint64_t(biased != 0) << 52;
   int q = std::max(biased, 1) - 1075;
@@ -34,8 +34,8 @@ COLD inline Decimal shortest_exactly(uint64_t bits) {
 
   // In quarters of 10^k. An inexact result is made odd, so it never equals a candidate.
   auto scaled = [&](uint64_t quarters) {
-    uint128_t product = multiply(power_of_ten(-k), quarters << (q + floor_log2_pow10(-k) + 1));
-    return uint64_t(product >> 64) | (uint64_t(product) > 1);
+    Halves product = multiply(power_of_ten(-k), quarters << (q + floor_log2_pow10(-k) + 1));
+    return product.high | (product.low > 1);
   };
   uint64_t open = c & 1;  // A tie reads back as the even neighbour.
   uint64_t least = scaled(4 * c - 2 + lopsided) + open;
@@ -65,13 +65,13 @@ INLINE Decimal shortest(uint64_t bits) {
   int q = biased - 1075;
   int k = floor_log10_pow2(q) + 1;
   int shift = q + floor_log2_pow10(-k) + 4;  // 0 to 3
-  Power power = power_of_ten(-k);
+  Halves power = power_of_ten(-k);
 
   // Fractions have 60 bits, which leaves room to multiply by ten.
   constexpr uint64_t kOne = uint64_t{1} << 60, kError = 64;
-  uint128_t product = multiply(power, c << shift << 1);
-  uint64_t whole = uint64_t(product >> 68);
-  uint64_t fraction = uint64_t(product >> 8) % kOne;
+  Halves product = multiply(power, c << shift << 1);
+  uint64_t whole = product.high >> 4;
+  uint64_t fraction = (product.high & 15) << 56 | product.low >> 8;
   uint64_t half_step = power.high >> (8 - shift);
   uint64_t tenths = fraction * 10 + kOne / 2;
 

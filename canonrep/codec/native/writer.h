@@ -24,7 +24,7 @@ class Writer {
   };
 
   Writer(const Seam& seam, Py_ssize_t limit, PyObject* policy, int max_depth)
-      : output_(limit), seam_(seam), policy_(policy), max_depth_(max_depth) {}
+      : output_(seam.encoded, limit), seam_(seam), policy_(policy), max_depth_(max_depth) {}
 
   // Ends a value: refuses if it passed the limit, and restores the output's slack.
   INLINE char* settle(char* out) { return LIKELY(output_.is_settled(out)) ? out : resettle(out); }
@@ -47,7 +47,7 @@ class Writer {
     return out;
   }
 
-  COLD char* refuse(const char* reason) {
+  NOINLINE char* refuse(const char* reason) {
     if (Ref trail = this->trail()) {
       Ref refusal(PyObject_CallFunction((PyObject*)seam_.refusal, "sO", reason, trail.get()));
       if (refusal) PyErr_SetObject((PyObject*)seam_.refusal, refusal.get());
@@ -95,7 +95,7 @@ class Writer {
   Members members_;
 
  private:
-  COLD char* resettle(char* out) { return need(out, 0) ? output_.reserve(out, 0) : nullptr; }
+  NOINLINE char* resettle(char* out) { return need(out, 0) ? output_.reserve(out, 0) : nullptr; }
 
   // Calls a method of the policy with the trail as its last argument.
   template <class... Objects>

@@ -13,22 +13,20 @@ from canonrep.codec import arrays, spelling
 from canonrep.codec.paths import Step
 from canonrep.codec.policy import Policy
 from canonrep.codec.profiles import MAX_DEPTH, MAX_SAFE_INT
-from canonrep.codec.provenance import Encoded
-from canonrep.codec.seam import Digits, Elements, Numbers, Refusal
+from canonrep.codec.provenance import Encoded, tag
+from canonrep.codec.seam import Digits, Elements, Numbers, Refusal, Terms
 
 _PIECE = 2**12
 
 
-def encode(
-    value: object, limit: int, policy: Policy, rfc8785: bool, max_depth: int, redacts: bool
-) -> Encoded:
-    """Return untagged bytes, or raise `Refusal`. The last three arguments repeat the policy's."""
+def encode(value: object, limit: int, policy: Policy, terms: Terms) -> Encoded:
+    """Return tagged bytes, or raise `Refusal`. `terms` only repeats the policy, and is not used."""
     encoder = _Encoder(limit - len(policy.profile.ending), policy)
     encoder.value(value)
     encoder.out += policy.profile.ending
     plain = bytes(encoder.out)
     del encoder  # `Encoded` would copy a bytearray twice.
-    return Encoded(plain)
+    return tag(plain, policy.profile)
 
 
 class _Encoder:

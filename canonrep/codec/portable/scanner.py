@@ -54,8 +54,9 @@ def scan(data: bytes, rfc8785: bool, full: bool) -> Fault | bool:
 
 
 def _encodes_to(value: object, data: bytes, profile: Profile) -> bool:
+    policy = Policy(profile)
     try:
-        again = encoder.encode(value, len(data), Policy(profile), profile.rfc8785, MAX_DEPTH, False)
+        again = encoder.encode(value, len(data), policy, policy.terms())
     except Refusal:
         return False
     return again == data

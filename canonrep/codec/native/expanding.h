@@ -1,0 +1,69 @@
+// Copies ASCII text and writes its short escapes (\n, \", \\ and so on) with no branch for each,
+// on processors that have AVX-512 VBMI2. Chat text has one in every line or so, and the branch
+// that finds it cannot be predicted. -DCANONREP_NO_AVX512 leaves this out.
+#pragma once
+
+#include "block.h"
+
+#if defined(CANONREP_SSE2) && defined(__linux__) && !defined(CANONREP_NO_AVX512)
+#define CANONREP_AVX512
+#include <immintrin.h>
+
+#define WITH_AVX512 __attribute__((target("avx512bw,avx512vl,avx512vbmi,avx512vbmi2,bmi2,popcnt")))
+
+namespace canonrep {
+
+inline const bool kCanExpand = (__builtin_cpu_init(), __builtin_cpu_supports("avx512vbmi2"));
+
+// Each ASCII character as two bytes, of which a zero is not written: a backslash or zero, then
+// the character or its escape's letter. Both are zero where `\u` is needed.
+struct alignas(64) Pairs {
+  char first[128] = {}, second[128] = {};
+
+  constexpr explicit Pairs(const char (&letters)[128]) {
+    for (int point = 0; point < 128; ++point) {
+      first[point] = letters[point] ? '\\' : 0;
+      second[point] = letters[point] ? letters[point] : is_special(point) ? 0 : char(point);
+    }
+  }
+};
+
+// Up to 32 characters in 16-bit lanes. Memory outside the mask is not touched.
+template <class Char>
+WITH_AVX512 INLINE __m512i load_lanes(const Char* text, uint32_t mask) {
+  if constexpr (sizeof(Char) == 1) {
+    return _mm512_cvtepu8_epi16(_mm256_maskz_loadu_epi8(mask, text));
+  } else if constexpr (sizeof(Char) == 2) {
+    return _mm512_maskz_loadu_epi16(mask, text);
+  } else {
+    __m512i mixed = _mm512_packus_epi32(_mm512_maskz_loadu_epi32(uint16_t(mask), text),
+                                        _mm512_maskz_loadu_epi32(uint16_t(mask >> 16), text + 16));
+    return _mm512_maskz_permutexvar_epi64(0xff, _mm512_set_epi64(7, 5, 3, 1, 6, 4, 2, 0), mixed);
+  }
+}
+
+WITH_AVX512 INLINE __m512i look_up(const char (&table)[128], __m512i indices) {
+  return _mm512_permutex2var_epi8(_mm512_load_si512(table), indices, _mm512_load_si512(table + 64));
+}
+
+// Stops at `end`, or at a character that has no pair. May scribble on 64 bytes after its output.
+template <class Char>
+WITH_AVX512 std::pair<char*, const Char*> expand(const Pairs& pairs, char* out, const Char* text,
+                                                 const Char* end) {
+  for (;; text += 32) {
+    __m512i lanes = load_lanes(text, _bzhi_u32(~0u, unsigned(std::min<size_t>(end - text, 32))));
+    lanes = _mm512_min_epu16(lanes, _mm512_set1_epi16(0x7f));  // 0x7f has no pair.
+    __m512i both = look_up(pairs.first, lanes) | look_up(pairs.second, _mm512_slli_epi16(lanes, 8));
+    uint64_t written = _mm512_test_epi8_mask(both, both);
+    _mm512_storeu_si512(out, _mm512_mask_compress_epi8(both, written, both));
+    if (uint32_t stops = _mm512_testn_epi16_mask(both, both)) {
+      int count = __builtin_ctz(stops);
+      return {out + __builtin_popcountll(_bzhi_u64(written, 2 * count)), text + count};
+    }
+    out += __builtin_popcountll(written);
+  }
+}
+
+}  // namespace canonrep
+
+#endif
