@@ -1,0 +1,84 @@
+import signal
+
+import pytest
+
+from tests.integrations.support import ROOT, free_port, python, run_scenarios, triage
+
+pytestmark = pytest.mark.heavy
+
+
+@pytest.fixture
+def outcome(tmp_path_factory):
+    return run_scenarios(tmp_path_factory, "with_lightning")
+
+
+def test_the_example_reports_its_config_logs_and_checkpoints(outcome):
+    job = outcome("example")
+    assert job.status == 0
+    config = job.reports("start")[0].payload["config"]
+    assert (config["hparams"], config["trainer"]["max_epochs"]) == ({"lr": 0.05}, 2)
+    assert job.steps("canonrep.log") == [5, 10, 15, 20]
+    assert job.steps("canonrep.checkpoint") == [10, 20]
+    verdict = job.triage()
+    assert (verdict["status"], verdict["non_finite"]) == ("finished", [])
+    assert verdict["last_checkpoint"]["path"] == str(next(job.folder.rglob("*.ckpt")))
+
+
+def test_each_value_is_logged_once_and_each_stage_is_a_run(outcome):
+    job = outcome("fit_then_test")
+    assert job.status == 0, job.output
+    fit, test = (start.run for start in job.reports("start"))
+    logged = [(log.run, log.step, *log.payload["values"]) for log in job.reports("canonrep.log")]
+    assert logged == [
+        (fit, 4, "epoch", "train_loss"),
+        (fit, 8, "epoch", "train_loss"),
+        (fit, 8, "epoch", "val_loss"),
+        (fit, 8, "epoch", "epochs_done"),
+        (test, 8, "epoch", "val_loss"),
+    ]
+    assert job.reports("canonrep.log")[3].payload["values"] == {"epoch": 0, "epochs_done": 1.0}
+
+
+def test_a_nan_loss_is_dated_to_its_step_between_two_logs(outcome):
+    first = outcome("nan").reports("canonrep.non_finite")[0]
+    assert (first.step, first.payload["values"]) == (5, {"loss": "NaN"})
+
+
+def test_an_allocation_failure_is_recorded_and_closes_the_reporter(outcome):
+    job = outcome("memory")
+    [failure] = job.reports("failure")
+    assert (job.status, failure.step, failure.payload["out_of_memory"]) == (1, 4, True)
+    assert job.reports("end")[0].payload["status"] == "failed"
+
+
+def test_a_killed_training_leaves_its_last_step_and_checkpoint(outcome):
+    job = outcome("kill")
+    assert job.status == -signal.SIGKILL
+    verdict = job.triage()
+    assert (verdict["silent_ranks"], verdict["cause"]["step"]) == ([0], 4)
+    assert verdict["last_checkpoint"]["path"] == str(job.folder / "out/step=3.ckpt")
+
+
+def test_sigterm_is_recorded_and_lightning_still_stops_gracefully(outcome):
+    job = outcome("sigterm")
+    assert (job.folder / "rescued/on_exception.ckpt").exists()
+    assert job.triage()["ranks"][0]["state"] == "terminated"
+
+
+def test_the_tuner_leaves_no_failure_and_no_checkpoint(outcome):
+    job = outcome("tuned")
+    assert (job.status, [report.kind for report in job.reports()]) == (0, ["start", "end"])
+
+
+def test_a_failure_in_a_forked_rank_is_recorded_there(outcome):
+    cause = outcome("forked_ranks").triage()["cause"]
+    assert (cause["rank"], cause["step"], cause["type"]) == (1, 4, "ValueError")
+
+
+def test_ranks_that_lightning_launches_share_a_run(tmp_path):
+    script = ROOT / "tests/integrations/jobs/with_lightning.py"
+    status, output = python(tmp_path, script, "ddp", MASTER_PORT=str(free_port()))
+    assert status != 0
+    verdict = triage(tmp_path / "reports")
+    assert (verdict["cause"]["rank"], verdict["cause"]["out_of_memory"]) == (1, True), output
+    assert verdict["never_started_ranks"] == []
