@@ -22,6 +22,8 @@ FULL = (errno.ENOSPC, errno.EDQUOT)
 _CAREFULLY = os.O_NOFOLLOW | os.O_NONBLOCK
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 _SYNC_FILE_RANGE_WRITE = 2
+# On macOS fsync stops at the drive's cache.
+_FULL_SYNC: int | None = getattr(fcntl, "F_FULLFSYNC", None)
 
 
 def open_path(path: str) -> int:
@@ -150,10 +152,9 @@ def start_writeback(fd: int) -> None:
 
 
 def sync(fd: int) -> None:
-    # On macOS fsync stops at the drive's cache.
-    if hasattr(fcntl, "F_FULLFSYNC"):
+    if _FULL_SYNC is not None:
         try:
-            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+            fcntl.fcntl(fd, _FULL_SYNC)
             return
         except OSError as error:
             if error.errno not in (errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, errno.ENOTTY):

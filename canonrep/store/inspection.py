@@ -11,7 +11,7 @@ from canonrep.errors import SpoolError
 from canonrep.store import disk, failures, partials
 from canonrep.store.accounts import Accounts
 from canonrep.store.folders import Folders
-from canonrep.store.journal import generations, name_of, read_ledger
+from canonrep.store.journal import Journal, Reader, generations, name_of, read_ledger
 from canonrep.store.locks import Lock
 from canonrep.store.names import SUFFIX, is_id
 from canonrep.store.records import Charge
@@ -20,10 +20,14 @@ from canonrep.store.views import Problem, Progress, Survey, Usage
 _CODES = {errno.EBADMSG: "damaged_report", errno.ELOOP: "not_a_file", errno.EISDIR: "not_a_file"}
 
 
-def survey(folders: Folders) -> Survey:
+def survey(folders: Folders, reader: Reader) -> Survey:
     # Listed first: a report is charged before it is visible, so none is taken for unknown.
     listed = {name[: -len(SUFFIX)] for name in disk.names(folders.root) if name.endswith(SUFFIX)}
-    journal = read_ledger(folders)
+    with reader.current(folders) as journal:
+        return _compare(folders, listed, journal)
+
+
+def _compare(folders: Folders, listed: set[str], journal: Journal) -> Survey:
     accounts = journal.accounts
     reports, missing = [], []
     for charge in accounts.charges.values():
@@ -49,7 +53,7 @@ def survey(folders: Folders) -> Survey:
         reports=reports,
         missing=missing,
         unknown=unknown,
-        omissions=accounts.omissions,
+        omissions=dict(accounts.omissions),
         damaged_lines=accounts.damaged,
     )
 
@@ -82,7 +86,7 @@ def read_report(folders: Folders, charge: Charge) -> bytes | SpoolError:
 
 
 def verify(folders: Folders, progress: Progress | None) -> list[Problem]:
-    found = survey(folders)
+    found = survey(folders, Reader())
     suspects = list(found.missing)
     for done, charge in enumerate(found.reports, 1):
         if isinstance(read_report(folders, charge), SpoolError):

@@ -77,7 +77,7 @@ class Journal:
         """Take in the lines that this process appended, without reading them back."""
         self.steady = False
         for record in added:
-            self._take(record)
+            self.take(record)
         self._advance(written, len(added))
         self.steady = True
 
@@ -85,17 +85,17 @@ class Journal:
         for index, line in enumerate(lines):
             record = records.from_line(line)
             if record is not None:
-                self._take(record)
+                self.take(record)
                 continue
             if not line.endswith(records.TORN):
                 if not past_damage:
                     return index
                 self.accounts.note_damage(len(line))
             for record in records.salvage(line):
-                self._take(record)
+                self.take(record)
         return len(lines)
 
-    def _take(self, record: Record) -> None:
+    def take(self, record: Record) -> None:
         if type(record) is Seal:
             self.sealed = True
         else:
@@ -125,12 +125,8 @@ def read_ledger(folders: Folders) -> Journal:
     while found := generations(folders):
         journal = Journal(identity, found[-1])
         try:
-            fd = disk.open_file(folders.meta, journal.name, disk.READ)
-            try:
-                journal.follow(fd, disk.regular_size(fd, journal.name), past_damage=True)
-                return journal
-            finally:
-                disk.close(fd)
+            _read_on(journal, folders)
+            return journal
         except OSError as error:
             if not disk.is_gone(error) or vanished == journal.generation:
                 raise
@@ -141,36 +137,44 @@ def read_ledger(folders: Folders) -> Journal:
 
 
 class Reader:
-    """Keeps the accounts between reads, so that reading one report does not read every line."""
+    """Keeps a journal between reads, so that each reads only the lines that are new."""
 
     def __init__(self) -> None:
-        # A thread takes the journal out while it updates it, so none waits for another.
+        # A thread takes the journal out while it uses it, so none waits for another.
         self._idle: list[Journal] = []
 
     def __reduce__(self) -> tuple[type["Reader"], tuple[()]]:
         return Reader, ()
 
     @contextmanager
-    def accounts(self, folders: Folders) -> Iterator[Accounts]:
+    def current(self, folders: Folders) -> Iterator[Journal]:
         try:
             journal = self._idle.pop()
-            current = _caught_up(journal, folders)
+            reusable = _read_on(journal, folders) and not journal.sealed
         except (IndexError, OSError):
-            current = False
-        if not current:
+            reusable = False
+        if not reusable:
             journal = read_ledger(folders)
-        try:
-            yield journal.accounts
-        finally:
+        yield journal
+        # What looked like damage may have been a write that had yet to reach this host.
+        if not journal.accounts.damaged:
             self._idle.append(journal)
 
 
-def _caught_up(journal: Journal, folders: Folders) -> bool:
+def _read_on(journal: Journal, folders: Folders) -> bool:
+    """Read to the end with no lock, or return False if the file is not the one that was read."""
     fd = disk.open_file(folders.meta, journal.name, disk.READ)
     try:
         if not journal.continues_in(fd):
             return False
-        journal.follow(fd, disk.regular_size(fd, journal.name), past_damage=True)
+        size = disk.regular_size(fd, journal.name)
+        journal.follow(fd, size, past_damage=True)
+        if 0 < size - journal.offset < _CHUNK:
+            tail = disk.read(fd, journal.offset, size - journal.offset)
+            # A line that is whole but for a wrong last byte was damaged, not torn.
+            if not tail.endswith(records.TORN) and (record := records.from_line(tail[:-1])):
+                journal.accounts.note_damage(0)
+                journal.take(record)
+        return True
     finally:
         disk.close(fd)
-    return not journal.sealed

@@ -96,7 +96,7 @@ class Caretaker:
         self._ledger = ledger
         self._next_tidy = 0.0
         self._next_sweep = 0.0
-        self._stamp: tuple[int, int] | None = None
+        self._stamp: tuple[int, int, int] | None = None
         self._stamp_settles = 0.0
         self._swept = False
 
@@ -118,7 +118,7 @@ class Caretaker:
 
     def _sweep_if_changed(self, folders: Folders) -> None:
         status = disk.status(folders.root)
-        stamp = status.st_mtime_ns, status.st_ctime_ns
+        stamp = status.st_mtime_ns, status.st_ctime_ns, len(self._ledger.last_seen.charges)
         started = time.monotonic()
         if stamp != self._stamp:
             # A second change within one tick of the filesystem's clock leaves the same stamp.

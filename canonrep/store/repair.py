@@ -15,7 +15,7 @@ from canonrep.store import disk, inspection, records, recovery
 from canonrep.store.accounts import Accounts
 from canonrep.store.creation import create_ledger
 from canonrep.store.folders import Folders
-from canonrep.store.journal import generations, read_ledger
+from canonrep.store.journal import Reader, generations, read_ledger
 from canonrep.store.ledger import SPARE_BUDGET, Ledger, Transaction
 from canonrep.store.names import SUFFIX
 from canonrep.store.records import BudgetChange, Charge
@@ -29,7 +29,7 @@ def repair(folders: Folders, adopt: bool, progress: Progress | None) -> list[Pro
     """Return the problems that are left."""
     if not generations(folders):
         create_ledger(folders, read_ledger(folders).accounts)
-    found = inspection.survey(folders)
+    found = inspection.survey(folders, Reader())
     examined = [_examine(folders, id) for id in found.unknown] if adopt else []
     adopted = [charge for charge in examined if isinstance(charge, Charge)]
     ledger = Ledger(found.identity)

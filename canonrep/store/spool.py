@@ -61,8 +61,8 @@ class Spool:
     @property
     def budget(self) -> Budget | None:
         """The budget that the spool has on record."""
-        with self._access.reading() as folders, self._reader.accounts(folders) as accounts:
-            return accounts.budget
+        with self._access.reading() as folders, self._reader.current(folders) as journal:
+            return journal.accounts.budget
 
     def persist(
         self,
@@ -83,8 +83,8 @@ class Spool:
         """Return a report's bytes, checked against the digest that they were stored with."""
         id = checked_id(id)
         with self._access.reading() as folders:
-            with self._reader.accounts(folders) as accounts:
-                charge = accounts.charges.get(id)
+            with self._reader.current(folders) as journal:
+                charge = journal.accounts.charges.get(id)
             if charge is None:
                 raise failures.not_stored(folders.path, id)
             found = inspection.read_report(folders, charge)
@@ -280,7 +280,7 @@ class Spool:
 
     def _survey(self) -> Survey:
         with self._access.reading() as folders:
-            return inspection.survey(folders)
+            return inspection.survey(folders, self._reader)
 
     def _read_many(self, charges: Iterable[Charge]) -> Iterator[tuple[Charge, bytes | SpoolError]]:
         with self._access.reading() as folders:

@@ -2,7 +2,9 @@
 
 import fcntl
 import os
+import shutil
 import signal
+import tempfile
 import traceback
 from contextlib import contextmanager
 from pathlib import Path
@@ -67,17 +69,13 @@ class _Module:
 @contextmanager
 def intercepted(handle):
     """Give each of the store's system calls to `handle`, which may `run` it."""
-    before = disk.os, disk.fcntl
+    before = disk.os, disk.fcntl, disk._FULL_SYNC
     disk.os, disk.fcntl = _Module(os, handle), _Module(fcntl, handle)
-    # macOS syncs through fcntl. Without that constant it takes the same calls as Linux.
-    disk.fcntl._real = type("Portable", (), {n: getattr(fcntl, n) for n in _LOCKING})
+    disk._FULL_SYNC = None  # So that macOS makes the same calls as Linux.
     try:
         yield
     finally:
-        disk.os, disk.fcntl = before
-
-
-_LOCKING = ("flock", "LOCK_SH", "LOCK_EX", "LOCK_NB", "LOCK_UN")
+        disk.os, disk.fcntl, disk._FULL_SYNC = before
 
 
 @contextmanager
@@ -177,19 +175,17 @@ def stopped_at(when, work):
 
 
 def as_plain_user(folder, work):
-    """Do `work(path)` on `folder` in a child to whom file permissions apply."""
+    """Do `work(path)` on a copy of `folder`, in a child to whom file permissions apply."""
 
     def child():
-        if os.geteuid() != 0:
-            return work(folder)
-        for path in [folder, *folder.rglob("*")]:
-            os.chown(path, 65534, 65534)
-        # The folders above belong to root, so the child takes this one's parent as its own root.
-        folder.parent.chmod(0o755)
-        os.chroot(folder.parent)
-        os.chdir("/")
-        os.setgid(65534)
-        os.setuid(65534)
-        return work(Path("/", folder.name))
+        if os.geteuid() == 0:
+            for path in [Path(home), *Path(home).rglob("*")]:
+                os.chown(path, 65534, 65534)
+            os.setgid(65534)
+            os.setuid(65534)
+        work(copy)
 
-    assert wait_for(start_child(child)) == 0
+    # Not under pytest's own folder, which is closed to other users.
+    with tempfile.TemporaryDirectory(dir="/tmp") as home:
+        copy = shutil.copytree(folder, Path(home, "spool"))
+        assert wait_for(start_child(child)) == 0

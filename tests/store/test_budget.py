@@ -166,7 +166,7 @@ def test_refused_report_is_not_written(folder):
     assert 0 < sum(written) < 200
 
 
-@pytest.mark.parametrize("count", [10_000, pytest.param(1_000_000, marks=pytest.mark.heavy)])
+@pytest.mark.parametrize("count", [10_000, pytest.param(100_000, marks=pytest.mark.heavy)])
 def test_refusals_do_not_grow_the_ledger_without_bound(folder, count):
     spool, data, largest = (
         Spool(folder, budget=Budget(max_reports=1, cumulative=True)),

@@ -199,7 +199,8 @@ def test_full_sync_of_macos_falls_back_only_where_it_is_unsupported(monkeypatch,
         if code:
             raise OSError(code, os.strerror(code))
 
-    monkeypatch.setattr(disk, "fcntl", SimpleNamespace(F_FULLFSYNC=51, fcntl=full_sync))
+    monkeypatch.setattr(disk, "fcntl", SimpleNamespace(fcntl=full_sync))
+    monkeypatch.setattr(disk, "_FULL_SYNC", 51)
     monkeypatch.setattr(disk, "os", SimpleNamespace(fsync=lambda fd: calls.append("plain")))
     if code == errno.EIO:
         with pytest.raises(OSError):

@@ -246,3 +246,11 @@ def test_report_can_be_removed_from_a_disk_too_full_to_end_a_torn_line(folder):
     with intercepted(full_until_a_is_gone):
         Spool(folder, budget=Budget(max_reports=3)).remove("a")
     assert_whole(folder)
+
+
+def test_damaged_last_newline_is_found_and_hides_no_report(folder):
+    stocked(folder, CUMULATIVE)
+    flip(ledger_file(folder), -1)
+    spool = Spool._existing(folder, write=True)
+    assert (found(spool.verify()), len(spool)) == ([("damaged_ledger", None)], 3)
+    assert (spool.repair(), len(spool), spool.usage().reports) == ([], 3, 3)
