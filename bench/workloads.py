@@ -102,6 +102,21 @@ def small() -> dict[str, Any]:
     }
 
 
+def distinct_keys() -> dict[str, Any]:
+    """A score for each of 100,000 samples, in the order in which they were met."""
+    rng = random.Random(6)
+    return {f"{rng.getrandbits(40):010x}": rng.randrange(100) for _ in range(100_000)}
+
+
+def japanese() -> dict[str, Any]:
+    rng = random.Random(7)
+    words = (
+        "学習 モデル の は を が 損失 です ました データ 、 。 勾配 について する GPU 42".split()
+    )
+    turns = ["".join(rng.choices(words, k=rng.randrange(20, 240))) + "\n" for _ in range(1000)]
+    return {"turns": turns}
+
+
 def large() -> dict[str, Any]:
     """The five large workloads, by name."""
     found = {build.__name__: build() for build in (tokens, records, floats, text, trace)}
