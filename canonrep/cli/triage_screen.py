@@ -14,6 +14,7 @@ from canonrep.analysis.triage_attempts import seconds_between
 from canonrep.analysis.triage_verdict import Culprit, Group, Rank, Verdict
 from canonrep.cli.output import plural, safe, say, size, styled
 from canonrep.reporting.envelope import Frame
+from canonrep.reporting.units import duration_text
 
 # Each state's mark in the grid, its name, and its colour.
 _LOOKS = {
@@ -94,7 +95,7 @@ class _Screen:
         title = f"Run {verdict.run}{attempt} {status.get(verdict.status, verdict.status)}"
         say(title, bold=True, fg=_COLOURS[verdict.status])
         hosts = {rank.host for rank in verdict.ranks} - {None}
-        lasted = _duration(seconds_between(verdict.started, verdict.last_seen))
+        lasted = duration_text(seconds_between(verdict.started, verdict.last_seen))
         self.line(
             f"{plural(verdict.world_size, 'rank')} on {plural(len(hosts), 'host')}, "
             f"{plural(verdict.reports, 'report')}; began {_clock(verdict.started)}, ran {lasted}"
@@ -121,16 +122,16 @@ class _Screen:
             self.paragraph(meaning + seen)
         else:
             self._error(cause)
-        if state == "terminated":
-            self.paragraph(
-                "No rank had an error of its own: think of a time limit, preemption, a cancelled "
-                "job, or a launcher that stopped a hung rank."
-            )
+        others = " ".join(group.message or "" for group in self.verdict.groups)
+        if state == "terminated" and re.search("timed out|timeout", others, re.IGNORECASE):
+            self.paragraph("Others timed out: think of a hang, which the launcher then ended.")
+        elif state == "terminated":
+            self.paragraph("No rank had an error of its own: think of a time limit or preemption.")
         elif state == "lost_peer":
             self.paragraph("No rank had another error: think of the network, or of a deadlock.")
         if len(cause.suspects) > 1 and not is_whole_job:
-            others = _span([rank for rank in cause.suspects if rank != cause.rank])
-            self.paragraph(f"It could as well be {others}.")
+            rivals = _span([rank for rank in cause.suspects if rank != cause.rank])
+            self.paragraph(f"It could as well be {rivals}.")
 
     def _error(self, cause: Culprit) -> None:
         if cause.type != "SIGTERM":
@@ -299,11 +300,3 @@ def _cut(text: str, width: int) -> str:
 
 def _clock(time: str) -> str:
     return f"{time[:10]} {time[11:19]} UTC"
-
-
-def _duration(seconds: float) -> str:
-    minutes, seconds = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    if hours:
-        return f"{hours} h {minutes} min"
-    return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
