@@ -13,12 +13,13 @@ from typing import Any
 import msgspec
 
 from canonrep.codec import encode, validate
+from canonrep.codec.ordinary import canonicalize
 from canonrep.codec.paths import shorten
 from canonrep.errors import ConfigError, SchemaError
 from canonrep.reporting import estimates
 from canonrep.reporting.envelope import EstimateMiss, Report
 
-_NO_LIMIT = 2**60
+_LIMIT = 2**32
 _INPUTS = "$.inputs"
 
 
@@ -88,9 +89,10 @@ def _load(report: Any) -> Report:
     if isinstance(report, str | os.PathLike):
         report = Path(report).read_bytes()
     elif isinstance(report, Report | Mapping):
-        report = encode(report, limit=_NO_LIMIT)  # A copy, which the estimator is free to change.
+        report = encode(report, limit=_LIMIT)  # A copy, which the estimator is free to change.
     try:
-        return validate(report, limit=_NO_LIMIT, schema=Report)
+        # A report that was passed around may have been indented or saved in another way.
+        return validate(canonicalize(report, limit=_LIMIT), limit=_LIMIT, schema=Report)
     except SchemaError as error:
         message = f"replay takes a report that Reporter.estimate() stored, and {error}"
         raise ConfigError(message, setting="report") from error

@@ -197,5 +197,6 @@ class Outbox:
     def _warn_omitted(self, reason: str, cause: BudgetError | None) -> None:
         with contextlib.suppress(Exception):
             topic = f"a report was omitted ({reason})"
-            detail = f"{cause}. " if cause else ""
+            # The store's own advice, which follows its figures, names none of our settings.
+            detail = f"{str(cause).rsplit('; ', 1)[0]}; " if cause else ""
             self._notices.warn(topic, f"{topic}: {detail}{_ADVICE.get(reason, '')}")

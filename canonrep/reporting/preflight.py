@@ -39,6 +39,7 @@ class Forecast(Struct, frozen=True):
 class Problem(NamedTuple):
     setting: str
     message: str
+    after_reports: int = 0
 
 
 class Plan(NamedTuple):
@@ -61,14 +62,16 @@ class Plan(NamedTuple):
         if fits >= self.reports:
             return
         fits = max(fits, 0)
-        ranks = f" on each of {self.ranks:,} ranks" if self.ranks > 1 else ""
         rarer = f"report with every={-(-self.steps // fits)} or more, or " if fits else ""
         yield Problem(
-            setting,
+            setting, f"{what} runs out at step {fits * self.every:,}; {rarer}{remedy}", fits
+        )
+
+    def summary(self) -> str:
+        ranks = f" on each of {self.ranks:,} ranks" if self.ranks > 1 else ""
+        return (
             f"{self.steps:,} steps at every={self.every} make {self.reports:,} reports{ranks} "
             f"({size_text(self.reports * self.size)}, {duration_text(self.total_seconds)})"
-            f", but {what} runs out at step {fits * self.every:,}, after {fits:,} reports; "
-            f"{rarer}{remedy}",
         )
 
 
@@ -78,6 +81,7 @@ class Preflight:
         self._launch = launch
         self._notices = notices
         self._forecast = Forecast()
+        self._summary = "this run cannot work as it is set up"
         self._problems: list[Problem] = []
 
     def reports(
@@ -88,6 +92,7 @@ class Preflight:
         allowed = math.inf if max_seconds == math.inf else _count("max_seconds", max_seconds)
         plan = Plan(*counts, *self._measure(sample, counts[0]))
         self._forecast = Forecast(plan.reports, plan.reports * plan.size, plan.total_seconds)
+        self._summary = plan.summary()
         outbox = self._recorder.outbox
         self._problems += _storage_problems(plan, outbox.spool, outbox.allowance)
         if plan.total_seconds > allowed:
@@ -118,9 +123,10 @@ class Preflight:
             self._problems.append(Problem("memory_per_rank", message))
 
     def verdict(self, strict: bool) -> Forecast:
+        self._problems.sort(key=lambda problem: problem.after_reports)
         messages = tuple(problem.message for problem in self._problems)
         if messages:
-            message = "preflight: " + "\nAlso, ".join(messages)
+            message = "\n  - ".join([f"preflight: {self._summary}:", *messages])
             if strict:
                 raise ConfigError(message, setting=self._problems[0].setting)
             settings = ", ".join(dict.fromkeys(problem.setting for problem in self._problems))

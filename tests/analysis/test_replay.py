@@ -33,7 +33,8 @@ def miss(reporter, inputs, estimator=peak, predicted=25, observed=100, **more):
 def test_a_prediction_repeats_from_any_form_of_its_report(reporter):
     path = miss(reporter, {"batch": 2, "length": 10})
     data = path.read_bytes()
-    for report in (path, str(path), data, validate(data), validate(data, schema=Report)):
+    resaved = json.dumps(json.loads(data), indent=2).encode("utf-16")
+    for report in (path, str(path), data, resaved, validate(data), validate(data, schema=Report)):
         result = replay(report, peak)
         assert result and result.repeats
         assert (result.predicted, result.replayed, result.observed) == (25, 25, 100)

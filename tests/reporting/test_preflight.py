@@ -34,7 +34,7 @@ def test_it_forecasts_the_run_and_stores_and_charges_nothing(spool, open_reporte
 def test_131_million_iterations_are_said_at_once(reporter, caplog):
     forecast = reporter.preflight(steps=131_220_000, sample=SAMPLE)
     [line] = lines(caplog)
-    assert "131,220,000 reports" in line
+    assert line.count("131,220,000 reports") == 1
     assert "quota (max_reports=2000000) runs out at step 1,899,998" in line
     assert "every=70 or more" in line
     assert all(problem in line for problem in forecast.problems)
@@ -75,7 +75,7 @@ def test_a_disk_that_will_run_out_is_named(reporter, monkeypatch, blocks, files,
     disk = os.statvfs_result((4096, 4096, 10**9, blocks, blocks, files, files, files, 0, 255))
     monkeypatch.setattr(os, "statvfs", lambda path: disk)
     [problem] = reporter.preflight(steps=1000, sample=SAMPLE).problems
-    assert f"{words} runs out at step 94," in problem
+    assert f"{words} runs out at step 94;" in problem
     assert "every=11 " in problem
 
 
