@@ -1,6 +1,8 @@
 """A spool's two folders, open for one operation, and the file that says which format they hold."""
 
 import errno
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated
 
 import msgspec
@@ -17,11 +19,14 @@ LOCK_TIMEOUT = 5.0
 class Folders:
     """An operation works through these descriptors alone, so it never spans two spools."""
 
-    __slots__ = ("file_mode", "meta", "path", "root", "timeout")
+    __slots__ = ("file_mode", "let_go", "meta", "path", "root", "timeout")
 
     def __init__(self, path: str, shared: bool = False, timeout: float = LOCK_TIMEOUT) -> None:
         self.path = path
         self.timeout = timeout
+        # KeyboardInterrupt can land just outside a `with`, and would leave its lock held for good.
+        # So whatever takes a lock first says here how to let it go.
+        self.let_go: list[Callable[[], None]] = []
         self.file_mode = 0o666 if shared else 0o600
         self.root = disk.open_path(path)
         try:
@@ -33,7 +38,12 @@ class Folders:
     def __enter__(self) -> "Folders":
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: object, *_: object) -> None:
+        if failure is not None:
+            for let_go in self.let_go:
+                with suppress(OSError):
+                    let_go()
+        self.let_go.clear()
         try:
             disk.close(self.meta)
         finally:

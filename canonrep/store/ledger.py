@@ -57,17 +57,6 @@ class Transaction:
     To "free" space starts even on a disk that is full, and to "repair" even on a damaged ledger.
     """
 
-    __slots__ = (
-        "_deadline",
-        "_file",
-        "_has_mutex",
-        "_journal",
-        "_ledger",
-        "_purpose",
-        "_size",
-        "accounts",
-        "folders",
-    )
     _file: Lock
     _journal: Journal
 
@@ -76,10 +65,14 @@ class Transaction:
         self._ledger = ledger
         self.folders = folders
         self._deadline = time.monotonic() + folders.timeout
-        self._has_mutex = ledger.mutex.acquire(timeout=folders.timeout)
-        if not self._has_mutex:
-            raise failures.timed_out(folders.path, folders.timeout)
+        self._mutex = ledger.mutex
+        self._has_mutex: list[bool] = []
+        folders.let_go.append(self._release_mutex)
         try:
+            # An assignment would leave a gap for an interrupt between taking it and noting that.
+            self._has_mutex.extend(map(self._mutex.acquire, [True], [folders.timeout]))
+            if not any(self._has_mutex):
+                raise failures.timed_out(folders.path, folders.timeout)
             while not self._begin():
                 ledger.journal = None
         except BaseException:
@@ -97,12 +90,12 @@ class Transaction:
             self._file = Lock(folders.path, folders.meta, journal.name, disk.UPDATE)
         except OSError as error:
             return self._retry_if_gone(error)
+        folders.let_go.append(self._file.close)
         try:
-            if (
-                self._look()
-                if self._purpose == "look"
-                else self._catch_up() and self._make_writable()
-            ):
+            if self._purpose == "look":
+                if self._look():
+                    return True
+            elif self._catch_up() and self._make_writable():
                 return True
         except BaseException as error:
             with suppress(OSError):
@@ -256,9 +249,9 @@ class Transaction:
             self._release_mutex()
 
     def _release_mutex(self) -> None:
-        if self._has_mutex:
-            self._has_mutex = False
-            self._ledger.mutex.release()
+        if any(self._has_mutex):
+            self._has_mutex = []
+            self._mutex.release()
 
     def __enter__(self) -> "Transaction":
         return self

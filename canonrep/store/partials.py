@@ -28,6 +28,7 @@ class Partial:
         self._file = Lock(
             folders.path, folders.meta, self._name, disk.CREATE_NEW, folders.file_mode
         )
+        folders.let_go.append(self._file.close)
         try:
             # Only a passing look from `has_writer` can be in the way.
             if not self._file.acquire(time.monotonic() + 1):

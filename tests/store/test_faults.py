@@ -296,3 +296,23 @@ def test_faults_injected_by_the_kernel_lose_nothing(quick_path, fault):
             break
         assert b"SpoolError" in result.stderr or result.returncode == -signal.SIGKILL
     assert step > 3
+
+
+def test_interrupts_at_random_moments_leave_no_lock_behind(quick_path):
+    """Ctrl-C in a notebook, or a SIGTERM handler that raises, can land between any two steps."""
+    chance = random.Random(0)
+
+    def work():
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        spool, other = Spool(quick_path, lock_timeout=0), Spool(quick_path, lock_timeout=0)
+        for number in range(1000):
+            with suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-6, 3e-4))
+                spool.persist(report(number))
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            for writer in (spool, other):
+                writer._omit("", "test")
+        assert other.repair() == []
+        assert other.usage().reports == len(visible(quick_path))
+
+    assert wait_for(start_child(work)) == 0
