@@ -6,6 +6,7 @@ Neither library is imported here: a value can only be one of theirs once it is l
 import math
 import sys
 from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from typing import Any
 
 from canonrep.codec.seam import Elements, Numbers, Refusal
@@ -68,14 +69,18 @@ def convert(value: Any, room: int) -> object:
 
 def _from_tensor(tensor: Any) -> object:
     tensor = tensor.detach().cpu()
+    if tensor.is_floating_point() and tensor.dtype.itemsize < 4:
+        tensor = tensor.float()  # Exact, and NumPy has no bfloat16 or float8.
     try:
         return Numbers(tensor.resolve_neg().numpy())
     except (TypeError, RuntimeError):
-        return elements(tensor)  # NumPy is missing, or lacks the type, as it does bfloat16.
+        return elements(tensor)  # NumPy is missing, or this subclass has no memory to lend.
 
 
 def elements(array: Any) -> Elements:
-    return Elements(len(array), _items(array))
+    # The first items are read now, so that an array that cannot be read is refused with its path.
+    items = _items(array)
+    return Elements(len(array), chain([*islice(items, 1)], items))
 
 
 def _items(array: Any) -> Iterator[object]:

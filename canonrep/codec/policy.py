@@ -176,10 +176,11 @@ class Policy:
             text = spelling.spell_float(float.__float__(key), self.profile)
         else:
             text = spelling.spell_non_finite(float.__float__(key))
-        shown, name = shorten(text, 40), type_name(key)
-        article = "an" if name[0] in "aeiou" else "a"
-        problem = f"key {shown} is {article} {name}, and JSON keys are strings"
-        self._require_coerce("key_type", trail, problem, f'write it as "{shown}"')
+        if not self.coerce:
+            shown, name = shorten(text, 40), type_name(key)
+            article = "an" if name[0] in "aeiou" else "a"
+            problem = f"key {shown} is {article} {name}, and JSON keys are strings"
+            self._require_coerce("key_type", trail, problem, f'write it as "{shown}"')
         return text, "key_type"
 
 

@@ -115,4 +115,6 @@ def test_tensor_without_plain_data_is_refused_with_the_way_out():
         error = refusal({"w": tensor})
         assert (error.reason, error.path) == ("unsupported_type", "$.w")
         assert word in str(error)
+    error = refusal({"w": torch.empty(2, dtype=torch.bits8)})
+    assert (error.reason, error.path) == ("unreadable", "$.w")
     assert refusal(torch.zeros(1).expand(10**10), canonrep.TooLargeError).path == "$"

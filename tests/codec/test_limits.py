@@ -92,6 +92,7 @@ def test_oversized_value_is_refused_before_it_is_copied(build):
 )
 def test_encoding_takes_about_twice_the_output_at_most(value):
     size = len(canonrep.encode(value))
+    canonrep.encode("x" * 10**7)  # What came before must not matter.
     assert peak_memory(lambda: canonrep.encode(value)) < 2.3 * size
 
 

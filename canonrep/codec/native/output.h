@@ -25,7 +25,6 @@ class Output {
   Ref close(char* out) {
     Py_ssize_t size = offset(out);
     if (object_) usual_size_ = size;
-    // A little waste is kept: malloc can then hand the same block to the next report.
     if ((!object_ || capacity_ - size > size / 8) && !resize(size, size)) return Ref();
     return seal(size);
   }
@@ -47,9 +46,10 @@ class Output {
 
  private:
   NOINLINE char* grow(char* out, Py_ssize_t needed) {
-    // Reports come in similar sizes, and one block of the right size saves moving and page faults.
-    Py_ssize_t guess = usual_size_ + usual_size_ / 16;
-    Py_ssize_t capacity = std::max(capacity_ + capacity_ / 2, std::min(guess, 64 * needed));
+    // Reports come in similar sizes. Ending on one that needs no shrinking lets malloc hand the
+    // same block to the next report, which then meets no page faults.
+    Py_ssize_t capacity = 2 * capacity_, guess = usual_size_ + usual_size_ / 16;
+    if (needed <= guess) capacity = std::min(capacity, guess);
     return resize(std::max(needed, std::min(capacity, limit_ + 2 * kSlack)), offset(out));
   }
 
