@@ -19,6 +19,7 @@ from canonrep.store import disk, failures, partials, recovery
 from canonrep.store.accounts import Accounts
 from canonrep.store.budget import Budget, Excess
 from canonrep.store.folders import Folders
+from canonrep.store.hashing import Digest
 from canonrep.store.ledger import Ledger, Transaction
 from canonrep.store.names import SUFFIX
 from canonrep.store.partials import Partial
@@ -30,8 +31,6 @@ _CHUNK = 2**22
 
 class Delivery:
     """A report on its way in. `id` and `sha256` are known once `check` has passed."""
-
-    __slots__ = ("candidate", "id", "owner", "priority", "quota", "schema", "sha256", "time_us")
 
     def __init__(
         self,
@@ -51,12 +50,13 @@ class Delivery:
         self.quota = quota
         self.time_us = time_us
         self.sha256 = ""
+        self._digest = Digest(candidate.data)
 
     def check(self) -> None:
         """Scan and hash the bytes, once however often the write starts again."""
         if not self.sha256:
             self.candidate.verify(self.schema)
-            self.sha256 = sha256(self.candidate.data).hexdigest()
+            self.sha256 = self._digest.hex()
             self.id = self.id or self.sha256
 
     def excess(self, accounts: Accounts) -> Excess | None:

@@ -1,3 +1,4 @@
+import _thread
 import enum
 import errno
 import hashlib
@@ -43,6 +44,17 @@ def test_report_is_stored_under_its_digest(folder, engine):
 def test_real_reports_come_back_equal(folder, shared, name):
     value = json.loads((shared / "samples" / f"{name}.json").read_bytes())
     assert canonrep.validate(persist(encode(value), folder).read_bytes()) == value
+
+
+def no_thread(*_):
+    raise RuntimeError("can't start new thread")
+
+
+@pytest.mark.parametrize("start", [_thread.start_new_thread, no_thread, lambda *_: None])
+def test_large_report_gets_its_digest_with_or_without_a_second_thread(folder, monkeypatch, start):
+    monkeypatch.setattr(_thread, "start_new_thread", start)
+    data = report(1, padding=2**21)
+    assert persist(data, folder).stem == hashlib.sha256(data).hexdigest()
 
 
 def test_default_folder_follows_the_working_directory(tmp_path, monkeypatch):
