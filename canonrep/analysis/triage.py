@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from canonrep.analysis.reading import Damage
 from canonrep.analysis.triage_attempts import Sighting, seconds_between
-from canonrep.analysis.triage_errors import classify, gist, hides_own_error, likeness
+from canonrep.analysis.triage_errors import classify, gist, hides_own_error, is_way_out, likeness
 from canonrep.analysis.triage_evidence import Failed, Trace, gather, order, worst_first
 from canonrep.analysis.triage_verdict import Culprit, Group, Rank, Verdict
 from canonrep.reporting.envelope import Failure, now_us, timestamp
@@ -62,7 +62,7 @@ def triage(
 
     evidence = gather(spools, run, attempt, note, progress)
     numbers = sorted({*range(min(evidence.world_size, _MOST_RANKS)), *evidence.traces})
-    fates = [_fate(number, evidence.traces.get(number)) for number in numbers]
+    fates = [_fate(number, evidence.traces.get(number), len(numbers) > 1) for number in numbers]
     status = _status({fate.rank.state for fate in fates})
     cause = _cause(fates) if status == "failed" else None
     omissions = evidence.omissions + _unrecorded(evidence.omissions, list(evidence.traces.values()))
@@ -90,7 +90,7 @@ def triage(
     )
 
 
-def _fate(number: int, trace: Trace | None) -> _Fate:
+def _fate(number: int, trace: Trace | None, has_peers: bool) -> _Fate:
     if trace is None:
         return _Fate(Rank(rank=number, state="never_started"))
     record = trace.sighting.progress if trace.sighting else None
@@ -124,6 +124,7 @@ def _fate(number: int, trace: Trace | None) -> _Fate:
     failed = _ending(failures) if status in _STATE_OF_STATUS else None
     if failed:
         state = classify(failed.failure)
+        state = "failed" if state == "lost_peer" and not has_peers else state
     elif status == "running":
         state = _pulse(trace.sighting)
     else:
@@ -146,12 +147,16 @@ def _is(failed: Failed, kind: str, step: int | None) -> bool:
 
 def _ending(failures: list[Failed]) -> Failed | None:
     """Pick the failure that ended a rank: not one that it outlived, nor one from its clean-up."""
+    # A handler of SIGTERM may let the step finish before it exits.
     final = [
         failed
         for failed in failures
-        if failed.step == failures[-1].step
+        if (failed.step == failures[-1].step or failed.failure.signal == "SIGTERM")
         and seconds_between(failed.time, failures[-1].time) < _ONE_ENDING_SECONDS
     ]
+    # A way out, such as sys.exit in a handler, says less than what it was the way out of.
+    is_terminated = any(failed.failure.signal == "SIGTERM" for failed in final)
+    final = [failed for failed in final if not is_way_out(failed.failure, is_terminated)] or final
     # Of its own errors the last is the one that was not handled; of the others the first came true.
     own = [failed for failed in final if classify(failed.failure) == "failed"]
     return own[-1] if own else final[0] if final else None
@@ -194,7 +199,7 @@ def _cause(fates: list[_Fate]) -> Culprit | None:
     if missing := _in(fates, "never_started"):
         return _suspect(missing, "never_started")
     lost = _in(fates, "lost_peer")
-    hiding = [fate for fate in lost if fate.failed and hides_own_error(fate.failed.failure)]
+    hiding = [fate for fate in lost if fate.failed and hides_own_error(fate.failed.failure.causes)]
     # When several all have one, the inner error is only how their library notices a loss.
     if len(hiding) == 1 or 0 < len(hiding) < len(lost):
         return _blame(_first(hiding), suspects=_numbers(hiding))

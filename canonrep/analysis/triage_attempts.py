@@ -5,6 +5,7 @@ the first. Spools' attempts are therefore matched by launch, and not by number a
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +25,13 @@ class Sighting(NamedTuple):
     progress: Progress
     alive: bool
     copied: bool  # From a snapshot, so `alive` is as old as that.
+    # A host that starts over with a new spool counts attempts from 1 again. Only their times then
+    # tell its reports from those of its other lives.
+    since: str | None = None
+    until: str | None = None
+
+    def wrote_at(self, time: str) -> bool:
+        return (self.since or "") <= time and (self.until is None or time < self.until)
 
 
 class Part(NamedTuple):
@@ -71,24 +79,69 @@ class Catalog:
                 self._damaged(run, error)
         if not parts:
             return []
+        # The spool that saw the most launches tells where the others' attempts fall among them.
+        guide = max(parts, key=lambda part: self._numbers(run, part.status)[-1])
+        parts = [part for part in parts if not self._is_of_another_launch(part, guide)]
         newest = max((part.manifest for part in parts), key=lambda manifest: manifest.time)
         return [part for part in parts if _same_launch(part.manifest, newest)]
 
     def sightings(self, parts: list[Part]) -> dict[int, Sighting]:
-        found: list[Sighting] = []
+        found: list[tuple[Sighting, Manifest]] = []
         for status, manifest, is_last in parts:
             try:
                 # Locks first: a rank that ends meanwhile then has its last word in its record.
                 ranks = [record.rank for record in self._progress(status, manifest)]
                 alive = {r for r in ranks if is_last and runs.is_alive(status, manifest.run, r)}
                 found += (
-                    Sighting(record, record.rank in alive, not status.live)
+                    (Sighting(record, record.rank in alive, not status.live), manifest)
                     for record in self._progress(status, manifest)
                 )
             except SpoolError as error:
                 self._damaged(manifest.run, error)
-        found.sort(key=lambda sighting: sighting.progress.time)
-        return {sighting.progress.rank: sighting for sighting in found}
+        found.sort(key=lambda pair: pair[0].progress.time)
+        lives = self._lives(parts)
+        chosen = {}
+        for sighting, manifest in found:
+            record = sighting.progress
+            starts = lives.get((record.attempt, record.rank, record.host), [])
+            chosen[record.rank] = sighting._replace(
+                since=manifest.time if any(start < manifest.time for start in starts) else None,
+                until=min((start for start in starts if start > manifest.time), default=None),
+            )
+        return chosen
+
+    def _lives(self, parts: list[Part]) -> dict[tuple[int, int, str], list[str]]:
+        """Return when each spool began these attempts, by attempt, rank and host."""
+        lives: dict[tuple[int, int, str], list[str]] = {}
+        for run, number in {(part.manifest.run, part.manifest.attempt) for part in parts}:
+            for status, numbers in self._attempts[run]:
+                if number in numbers:
+                    with suppress(SpoolError):  # Damage is named where it costs something.
+                        manifest = runs.read_manifest(status, run, number)
+                        for record in self._progress(status, manifest):
+                            key = number, record.rank, record.host
+                            lives.setdefault(key, []).append(manifest.time)
+        return lives
+
+    def _numbers(self, run: str, status: Status) -> list[int]:
+        return next(numbers for other, numbers in self._attempts[run] if other is status)
+
+    def _is_of_another_launch(self, part: Part, guide: Part) -> bool:
+        """Tell whether a spool that missed launches began nearer to another of the guide's."""
+        run, began = part.manifest.run, part.manifest.time
+        numbers = self._numbers(run, guide.status)
+        if self._numbers(run, part.status)[-1] == numbers[-1]:
+            return False
+        gap = abs(seconds_between(guide.manifest.time, began))
+        index = numbers.index(guide.manifest.attempt)
+        for number in numbers[max(index - 1, 0) : index + 2]:
+            with suppress(SpoolError):
+                other = runs.read_manifest(guide.status, run, number)
+                if abs(seconds_between(other.time, began)) < gap and _same_launch(
+                    other, part.manifest
+                ):
+                    return True
+        return False
 
     def _progress(self, status: Status, manifest: Manifest) -> list[Progress]:
         return runs.read_progress(status, manifest.run, manifest.attempt)

@@ -44,9 +44,18 @@ def classify(failure: Failure) -> str:
     return "failed"
 
 
-def hides_own_error(failure: Failure) -> bool:
+def is_way_out(failure: Failure, is_terminated: bool) -> bool:
+    """Tell whether an exception is only how a rank left, and not why."""
+    if failure.type == "SystemExit":
+        return True
+    # The application's handler is called from ours.
+    frames = failure.frames if is_terminated and failure.signal is None else []
+    return any(frame.file.endswith("canonrep/reporting/signals.py") for frame in frames)
+
+
+def hides_own_error(causes: list[Cause]) -> bool:
     """Tell whether a peer was lost while this rank was handling an error of its own."""
-    return bool(failure.causes) and not _LOST_PEER.search(_text(failure.causes[-1]))
+    return bool(causes) and not _LOST_PEER.search(_text(causes[-1]))
 
 
 def gist(message: str) -> str:

@@ -248,7 +248,8 @@ def _belongs(head: Head, evidence: Evidence, numbers: set[int]) -> bool:
     trace = evidence.traces.get(head.rank)
     if trace and trace.sighting:
         record = trace.sighting.progress
-        return (head.attempt, head.host) == (record.attempt, record.host)
+        is_same = (head.attempt, head.host) == (record.attempt, record.host)
+        return is_same and trace.sighting.wrote_at(head.time)
     return head.attempt == max(numbers)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from canonrep.analysis.triage import STATES
 from canonrep.analysis.triage_attempts import seconds_between
+from canonrep.analysis.triage_errors import hides_own_error
 from canonrep.analysis.triage_verdict import Culprit, Group, Rank, Verdict
 from canonrep.cli.output import plural, safe, say, size, styled
 from canonrep.reporting.envelope import Frame
@@ -38,7 +39,8 @@ _SUSPICIONS = {
     ),
     "never_started": (
         "never started",
-        "It opened no Reporter here: it died before that, or its spool was not given.",
+        "It opened no Reporter here: it died before that, or its spool was not given. If only "
+        "rank 0 reports, give its Reporter world_size=1.",
     ),
     "left_early": (
         "ended while the others still needed it",
@@ -127,7 +129,7 @@ class _Screen:
             self.paragraph("Others timed out: think of a hang, which the launcher then ended.")
         elif state == "terminated":
             self.paragraph("No rank had an error of its own: think of a time limit or preemption.")
-        elif state == "lost_peer":
+        elif state == "lost_peer" and not hides_own_error(cause.causes):
             self.paragraph("No rank had another error: think of the network, or of a deadlock.")
         if len(cause.suspects) > 1 and not is_whole_job:
             rivals = _span([rank for rank in cause.suspects if rank != cause.rank])

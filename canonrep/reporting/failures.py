@@ -18,6 +18,7 @@ from canonrep.reporting.secrets import Secrets
 
 _OUTER_FRAMES, _INNER_FRAMES = 16, 48
 _MOST_CAUSES = 8
+_MOST_NOTES = 16
 _LONGEST_MESSAGE = 4000
 # torch raises a plain RuntimeError for these, and JAX an error of its own.
 _OUT_OF_MEMORY = re.compile(
@@ -46,7 +47,7 @@ def describe(error: Any, secrets: Secrets) -> Failure:
 
 
 def cause_of(error: object, secrets: Secrets | None) -> Cause:
-    message = _message(error)
+    message = "\n".join(filter(None, [_message(error), *_notes(error)]))
     if secrets is not None:
         # Before the cut, which could part a secret from its name.
         message = secrets.scrub(message[: 2**20])
@@ -66,6 +67,11 @@ def chain_of(error: object) -> list[object]:
             if is_new and len(chain) <= _MOST_CAUSES:
                 chain.append(other)
     return chain
+
+
+def behind_exit(error: object) -> Any:
+    """Return the exception that was being handled when `sys.exit` raised this one, if any."""
+    return _part(error, "__context__") if issubclass(type(error), SystemExit) else None
 
 
 def is_out_of_memory(error: object) -> bool:
@@ -122,6 +128,14 @@ def _message(error: object) -> str:
         return str.__str__(str(error))
     except Exception:
         return "(the exception's __str__ raised)"
+
+
+def _notes(error: object) -> list[str]:
+    """Return what `add_note` added, which a traceback prints below the message."""
+    notes = dict.get(_part(error, "__dict__") or {}, "__notes__")
+    if type(notes) is not list:
+        return []
+    return [note for note in notes[:_MOST_NOTES] if type(note) is str]
 
 
 def _source(file: str, line: int) -> str:

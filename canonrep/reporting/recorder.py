@@ -128,6 +128,10 @@ class Recorder:
             last.callback(self._drain, timeout)
             try:
                 if error is not None and self._is_news(error):
+                    # `except Exception: sys.exit(1)` must not cost the frames that matter.
+                    handled = failures.behind_exit(error)
+                    if handled is not None and self._is_news(handled):
+                        self.failure(handled, None, None)
                     self.failure(error, None, None)
             except Exception as problem:
                 self.outbox.fail(problem)

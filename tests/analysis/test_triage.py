@@ -1,5 +1,7 @@
 import math
+import os
 import shutil
+import signal
 
 import pytest
 
@@ -278,3 +280,78 @@ def test_a_spool_with_no_run_is_said_to_have_none(tmp_path):
     persist(encode({"loss": 1}), tmp_path)
     with pytest.raises(ConfigError, match="only a Reporter's reports belong to a run"):
         triage(tmp_path)
+
+
+class PreemptedError(Exception):
+    pass
+
+
+def exits(*_):
+    raise SystemExit(143)
+
+
+def gives_up(*_):
+    raise PreemptedError
+
+
+def exits_a_step_later(reporter):
+    os.kill(os.getpid(), signal.SIGTERM)
+    reporter.progress(8)
+    raise SystemExit(1)
+
+
+@pytest.mark.parametrize(
+    ("handler", "ending"),
+    [(exits, is_terminated), (gives_up, is_terminated), (lambda *_: None, exits_a_step_later)],
+)
+def test_what_a_handler_makes_of_sigterm_is_still_a_consequence(tmp_path, handler, ending):
+    previous = signal.signal(signal.SIGTERM, handler)
+    try:
+        play_all(tmp_path, ending, is_killed)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    verdict = triage(tmp_path)
+    assert (states(verdict), verdict.cause.rank) == (["terminated", "silent"], 1)
+
+
+@pytest.mark.parametrize("records", [False, True])
+@pytest.mark.parametrize(
+    ("error", "state"), [(ValueError("bad"), "failed"), (KeyboardInterrupt(), "interrupted")]
+)
+def test_an_exit_from_an_except_block_does_not_hide_the_error(tmp_path, records, error, state):
+    def ending(reporter):
+        try:
+            raises(error)(reporter)
+        except BaseException as caught:
+            if records:
+                reporter.failure(caught)
+            raise SystemExit(1) from None
+
+    play_all(tmp_path, ending)
+    verdict = triage(tmp_path)
+    assert (states(verdict), verdict.cause.type) == ([state], type(error).__name__)
+    assert verdict.cause.frames[-1].code == "raise error"
+
+
+def test_a_lone_rank_has_no_peer_to_lose(tmp_path):
+    play_all(tmp_path, raises(BrokenPipeError(32, "Broken pipe")))
+    assert states(triage(tmp_path)) == ["failed"]
+
+
+@pytest.mark.parametrize("host", ["one", "spare"])
+def test_a_quick_relaunch_with_one_new_spool_is_not_mixed_with_the_launch_before(tmp_path, host):
+    kept, lost, new = (tmp_path / name for name in ("kept", "lost", "new"))
+    play(kept, 0, 2, loses_peer, host="zero", skew=-240)
+    play(lost, 1, 2, bad_sample, host="one", skew=-240)
+    play(kept, 0, 2, loses_peer, host="zero")
+    assert states(triage(kept, lost)) == ["lost_peer", "never_started"]
+    play(new, 1, 2, is_killed, host=host)
+    second, first = triage(kept, lost, new), triage(kept, lost, new, run="job", attempt=1)
+    assert (states(second), second.reports) == (["lost_peer", "silent"], 4)
+    assert (states(first), first.reports) == (["lost_peer", "failed"], 6)
+
+
+def test_a_host_that_starts_over_with_a_new_spool_is_judged_by_its_last_life(tmp_path):
+    play(tmp_path / "a", 0, 1, bad_sample, skew=-60)
+    play(tmp_path / "b", 0, 1, is_killed)
+    assert states(triage(tmp_path / "a", tmp_path / "b")) == ["silent"]

@@ -184,3 +184,10 @@ def test_a_failure_that_no_budget_has_room_for_is_still_in_the_progress_record(
 def test_failure_takes_whatever_it_is_given(reporter):
     assert read(reporter.failure("loss diverged")).payload["message"] == "loss diverged"
     assert read(reporter.failure(sys.exception())).payload["type"] == "NoneType"
+
+
+def test_an_exceptions_notes_follow_its_message(reporter):
+    error = ValueError("bad batch")
+    error.add_note("in shard 3, with token=abc")
+    message = read(reporter.failure(error)).payload["message"]
+    assert message == "bad batch\nin shard 3, with token=[redacted]"
