@@ -15,7 +15,7 @@ from canonrep.codec.seam import Trail
 from canonrep.errors import ConfigError
 from canonrep.reporting.fitting import Fitter
 from canonrep.reporting.lenient import Lenient
-from canonrep.reporting.secrets import Secrets
+from canonrep.reporting.secrets import REDACTED, Secrets
 from canonrep.reporting.settings import Setting
 
 # Not the Reporter's limit: a field that the start report has no room for must still be compared.
@@ -29,7 +29,9 @@ _WHOLE = "$"
 class _ByValue(Lenient):
     def convert(self, value: object, room: int, trail: Trail) -> object:
         # The same value from another source is the same config.
-        return value.value if type(value) is Setting else super().convert(value, room, trail)
+        if type(value) is Setting:
+            return REDACTED if self._is_secret_setting(value) else value.value
+        return super().convert(value, room, trail)
 
 
 class _ConfigFitter(Fitter):

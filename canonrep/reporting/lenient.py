@@ -20,6 +20,7 @@ from canonrep.errors import TooLargeError
 from canonrep.reporting import failures, forms, tensors
 from canonrep.reporting.changes import Changes
 from canonrep.reporting.secrets import REDACTED, Secrets
+from canonrep.reporting.settings import Setting
 
 # An array this small is always written: its summary would be about as long.
 _FEW_ELEMENTS = 4
@@ -139,6 +140,9 @@ class Lenient(Policy):
         if any(container is value for container, _ in trail):
             return self._name_only(value, "cycle", trail)
         self._room = room
+        if kind is Setting and self._is_secret_setting(value):
+            self.changed("redacted", (*trail, (value, "value")))
+            return {"source": value.source, "value": REDACTED}
         # A config that is a dataclass can hold more, or on purpose less, than its fields.
         if hasattr(kind, "__dataclass_fields__") and forms.has_own_dict(kind):
             try:
@@ -151,6 +155,11 @@ class Lenient(Policy):
                 self.changed("converted", trail)
                 return fields
         return super().convert(value, room, trail)
+
+    def _is_secret_setting(self, setting: Setting[Any]) -> bool:
+        """Its source ends in the variable or the key that gave it, whatever key holds it now."""
+        name = setting.source.rpartition(" ")[2]
+        return self._secrets is not None and self._secrets[name] and type(setting.value) is str
 
     def _array(self, array: Any, room: int, trail: Trail) -> object:
         if tensors.is_readable(array):

@@ -15,6 +15,9 @@ DEFAULT_SECRETS = (
     "secrets",
     "secret_*",
     "token",
+    "accesstoken",
+    "authtoken",
+    "jwt",
     "*api_key",
     "api_keys",
     "*apikey",
@@ -24,9 +27,13 @@ DEFAULT_SECRETS = (
     "private_key",
     "signing_key",
     "encryption_key",
+    "sas_key",
+    "hf_key",
+    "openai_key",
     "wandb_key",
     "credential",
     "credentials",
+    "auth",
     "authorization",
     "cookie",
     "connection_string",
@@ -36,10 +43,30 @@ DEFAULT_SECRETS = (
 _LONGEST_NAME = 128
 _MOST_REMEMBERED = 2**16
 _WORD_BREAK = re.compile(r"[^A-Za-z0-9*]+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_NAME = r"[\w-]++"
+_TYPE = r"(?::\s?(?:str|bytes|Optional\[str\]|Final(?:\[str\])?)(?:\s?\|\s?None)?)"
+# Each ends where a value begins. Its one group is the name, or else it is named for one.
 _ASSIGNED = re.compile(
-    r"""\b([A-Za-z_][\w-]{0,127})["']?\]?\s?(?:=\s?(?=[^=\s])|:\s?(?=["']))""",
+    rf"""
+      (?<![\w-]) --({_NAME}) (?: ["'],\s? | \s(?!-) ) (?=\S)       # --name value
+    | (?<![\w-]) ({_NAME}) ["']? \]?
+      (?: {_TYPE}? \s{{0,16}} = \s{{0,16}} (?=[^=\s])   # name: str = value
+        | :\s{{0,16}} (?=[bfr]?["'])                              # name: "value"
+      )
+    | \b(?P<authorization> (?i:authorization):\s? (?=\w) | Bearer\s (?=\S{{8}}) )
+    | ://[^\s/:@]{{0,128}}: (?P<password>) (?=[^\s/@]{{1,4096}}@)     # scheme://user:value@
+    """,
+    re.VERBOSE,
 )
-_VALUE = re.compile(r""""[^"]*"?|'[^']*'?|[^\s,;&)}\]]*""")
+_VALUE = re.compile(
+    r"""
+      [bfr]? (?: "[^"]*"? | '[^']*'? )
+    | [\w.]* [(\[{] (?: "[^"]*" | '[^']*' | [^)\]}\n] )* [)\]}]?
+    | (?i: (?:basic|bearer|token)\s )? [^\s,;&)}\]]*
+    """,
+    re.VERBOSE,
+)
+_URL_PASSWORD = re.compile(r"[^@]*")
 
 
 class Secrets(dict[str, bool]):
@@ -67,11 +94,12 @@ class Secrets(dict[str, bool]):
         return secret
 
     def scrub(self, text: str) -> str:
-        """Redact `name=value` and `name: "value"` in a message or a line of code."""
+        """Redact the values that a message or a line of code gives to secrets' names."""
         parts, position = [], 0
         for name in _ASSIGNED.finditer(text):
-            if name.start() >= position and self[name[1]]:
-                value = _VALUE.match(text, name.end())
+            if name.start() >= position and self[name.lastgroup or name[1] or name[2]]:
+                form = _URL_PASSWORD if name.lastgroup == "password" else _VALUE
+                value = form.match(text, name.end())
                 parts += [text[position : name.end()], REDACTED]
                 position = value.end() if value else name.end()
         return "".join([*parts, text[position:]])

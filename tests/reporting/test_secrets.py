@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 
-from canonrep import ConfigError, Reporter, Setting
+from canonrep import ConfigError, Reporter, Setting, resolve
 from canonrep.reporting.secrets import DEFAULT_SECRETS, Secrets
 from tests.reporting.support import changes, everything_in, lines, only, read
 
@@ -35,6 +35,10 @@ SECRET = "hf_" + "s3cr3t"
         "credentials",
         "private_key",
         "super_token",
+        "AZURE_STORAGE_SAS_KEY",
+        "SLURM_JWT",
+        "OPENAI_KEY",
+        "auth",
     ],
 )
 def test_names_of_secrets_are_known_however_they_are_spelled(key):
@@ -150,7 +154,54 @@ def test_no_route_leaks_a_secret(spool, engine, monkeypatch, caplog):
 
 
 @pytest.mark.parametrize(
-    "text", ["Unexpected token: }", "if token == eos:", "max_tokens=5", "eos_token='</s>'"]
+    "text",
+    [
+        "Unexpected token: }",
+        "if token == eos:",
+        "max_tokens=5",
+        "eos_token='</s>'",
+        "train.py --max_tokens 5 --use_auth_token --lr 1",
+        "http://host:8080/a@b and ssh://git@host",
+    ],
 )
 def test_ordinary_messages_and_code_are_left_alone(text):
     assert Secrets(DEFAULT_SECRETS).scrub(text) == text
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "Command '['hf', 'login', '--token', '%s']' failed",
+        "Command 'train.py --hub-token %s --lr 1' failed",
+        "train.py --api-key=%s failed",
+        "git clone https://me:%s@host/repo failed",
+        "redis://:%s@host failed",
+        "Authorization: Basic %s failed",
+        "Authorization=Bearer %s failed",
+        "header 'Bearer %s is bad' failed",
+        "Error: token=%s failed",
+        'api_key: str = "%s" failed',
+        'api_key: str | None = "%s" failed',
+        "password    = '%s' failed",
+        "{'password': b'%s'} failed",
+        "get(url, auth=('me', '%s')) failed",
+    ],
+)
+def test_a_secret_in_text_is_redacted_and_the_rest_stays(form):
+    text = form % SECRET
+    scrubbed = Secrets(DEFAULT_SECRETS).scrub(text)
+    assert SECRET not in scrubbed
+    assert (scrubbed[:5], scrubbed[-7:]) == (text[:5], " failed")
+    assert Secrets(()).scrub(text) == text
+
+
+def test_a_secret_setting_is_known_by_its_source_under_any_key(spool, monkeypatch):
+    for attempt in (1, 2):
+        monkeypatch.setenv("HF_TOKEN", f"{SECRET}{attempt}")
+        config = {"hub": resolve("hub", env="HF_TOKEN")}
+        with Reporter(spool, run="r", config=config) as reporter:
+            report = read(reporter.report("config", config))
+        assert reporter.attempt == attempt
+    assert report.payload == {"hub": {"source": "environment HF_TOKEN", "value": "[redacted]"}}
+    assert changes(report) == {"$.hub.value": "redacted"}
+    assert SECRET.encode() not in everything_in(spool)
