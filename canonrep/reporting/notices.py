@@ -17,11 +17,12 @@ class Notices:
 
     def __init__(self) -> None:
         # A counter's `next` is atomic. A lock could be held across a fork or a signal.
-        self._counters: dict[str, itertools.count[int]] = {}
+        self._counters: dict[tuple[str, str], itertools.count[int]] = {}
 
-    def warn(self, topic: str, message: str) -> None:
+    def warn(self, topic: str, message: str, *, variant: str = "") -> None:
+        """Each `variant` of a topic is counted by itself."""
         with contextlib.suppress(Exception):
-            count = next(self._counters.setdefault(topic, itertools.count(1)))
+            count = next(self._counters.setdefault((topic, variant), itertools.count(1)))
             if count == 1:
                 say(message)
             elif str(count).rstrip("0") == "1":
@@ -30,7 +31,7 @@ class Notices:
     def give_totals(self) -> None:
         """Log how often each repeated warning came, and start again."""
         counters, self._counters = self._counters, {}
-        for topic, counter in list(counters.items()):
+        for (topic, _), counter in list(counters.items()):
             if (count := next(counter) - 1) > 1:
                 say(f"{topic}: {count:,} times in all")
 

@@ -72,7 +72,9 @@ def resolve(
     if search.problems:
         problems = "; ".join(search.problems)
         verdict = f"{name} is {search.show(setting.value)}, from {setting.source}"
-        notices.general.warn(f"{verdict}, in spite of a problem", f"{verdict}; {problems}")
+        # Only the same problem is a repeat: another file's must be told in full too.
+        topic = f"{verdict}, in spite of a problem"
+        notices.general.warn(topic, f"{verdict}; {problems}", variant=problems)
     return setting
 
 

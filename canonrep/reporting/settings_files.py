@@ -7,6 +7,7 @@ or an `Unusable`, so that it spoils only the setting that it belongs to.
 import codecs
 import functools
 import importlib.util
+import io
 import json
 import re
 import threading
@@ -145,7 +146,8 @@ def _yaml(path: Path) -> object:
             node.bare = bare
             return node
 
-    nodes = list(yaml.compose_all(_text(path), Loader))
+    # From a stream, errors give the line's number and not its text, which can hold a secret.
+    nodes = list(yaml.compose_all(io.StringIO(_text(path)), Loader))
     return Repeated([build(node) for node in nodes])
 
 

@@ -183,3 +183,18 @@ def test_a_missing_extra_is_named_with_its_install_command(ask, monkeypatch):
         ConfigError, match=r'needs the package yaml; run pip install "\.\[config\]"'
     ):
         ask("a.yaml", "n: 1", "n")
+
+
+@pytest.mark.parametrize("value", ["@s3cr3t", "s3cr3t: x", '"s3cr3t'])
+def test_a_syntax_error_does_not_quote_its_line(ask, value):
+    with pytest.raises(ConfigError, match=r"cannot be read: .*line 1") as caught:
+        ask("a.yaml", f"password: {value}", "lr")
+    assert "s3cr3t" not in str(caught.value)
+
+
+def test_each_unreadable_file_is_named_though_the_result_is_the_same(ask, caplog):
+    for file in ("first.json", "second.json", "second.json"):
+        ask(file, "{", "rounds", default=3)
+    first, second = caplog.messages
+    assert "first.json" in first
+    assert "second.json" in second
