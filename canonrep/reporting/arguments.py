@@ -1,5 +1,6 @@
 """Reads what callers pass. The set-up's mistakes raise; a report's are mended where they can be."""
 
+import inspect
 import operator
 import os
 from collections.abc import Iterable
@@ -37,6 +38,13 @@ def names(value: Any, setting: str) -> tuple[str, ...]:
 
 
 def require_sink(sink: object) -> None:
+    if inspect.iscoroutinefunction(sink):
+        raise ConfigError(
+            "sink is an async function, and nothing would await it; give a plain function, "
+            "which can hand the path to asyncio.run_coroutine_threadsafe",
+            setting="sink",
+            values={"argument": type_name(sink)},
+        )
     if sink is not None and not callable(sink):
         raise ConfigError(
             f"sink is a {type_name(sink)}; give a function that takes a report's path",

@@ -1,3 +1,4 @@
+import asyncio
 import os
 import pickle
 import re
@@ -125,6 +126,7 @@ def test_a_setting_is_recorded_with_its_source(spool, monkeypatch):
         ({"limit": 100}, "limit"),
         ({"limit": "1MB"}, "limit"),
         ({"sink": "s3://bucket"}, "sink"),
+        ({"sink": asyncio.sleep}, "sink"),
         ({"quota": 1000}, "quota"),
         ({"background": True, "queue_bytes": 0}, "queue_bytes"),
         ({"secrets": None}, "secrets"),
