@@ -46,7 +46,7 @@ def query(
     """Run SQL over reports, with DuckDB.
 
     The view `reports` has the envelope's columns, and `payload` as JSON. A damaged report is named
-    and left out; the exit status is then 1.
+    and left out; the exit status is then 1. If SQL is -, it is read from standard input.
 
     \b
     canonrep query reports "SELECT step, payload->>'loss' FROM reports WHERE kind = 'batch'"
@@ -56,7 +56,9 @@ def query(
 
     output = None if output == Path("-") else output
     form = _choose_format(form, as_json, output)
-    if os.path.isdir(sql):
+    if sql == "-":
+        sql = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
+    elif os.path.isdir(sql):
         raise click.UsageError(f"the last argument must be SQL, and {sql!a} is a folder")
     if re.search(r"[\ud800-\udfff]", sql):
         raise click.UsageError("the SQL is not valid UTF-8; check the terminal's encoding")

@@ -142,3 +142,11 @@ def test_mistakes_are_explained(tmp_path, arguments, status, said):
     result = run("query", Spool(tmp_path).path, *arguments)
     assert (result.exit_code, result.stdout) == (status, "")
     assert said in result.stderr
+
+
+def test_the_sql_can_come_from_standard_input(spool):
+    result = run(
+        "query", spool, "-", "--json", input="-- all\r\nSELECT count(*) AS n FROM reports;\n"
+    )
+    assert json_lines(result) == [{"n": 4}]
+    assert run("query", spool, "-", input=b"SELECT '\xff'").exit_code == 2
