@@ -36,6 +36,13 @@ _MODULES = {name: module for section in _SECTIONS.values() for name, module in s
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **options: Any) -> Any:
+        # Python has None for a stream that the shell closed, as `>&-` does.
+        for name, mode in [("stdin", "r"), ("stdout", "w"), ("stderr", "w")]:
+            if getattr(sys, name) is None:
+                setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: SIM115
+        return super().main(*args, **options)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 

@@ -123,3 +123,11 @@ def test_an_unclear_amount_is_refused_with_an_example(parse, texts):
     for text in texts:
         with pytest.raises(ValueError, match=r"write it like|lower end"):
             parse(text)
+
+
+@pytest.mark.parametrize(("closing", "status"), [(">&-", 0), ("2>&-", 0), ("<&-", 1)])
+def test_a_stream_that_the_shell_closed_is_an_empty_one(closing, status):
+    command = ["sh", "-c", f'"$@" {closing}', "sh", *COMMAND, "canon", "-"]
+    result = subprocess.run(command, input=b"{}", capture_output=True, timeout=120)
+    assert result.returncode == status
+    assert b"Traceback" not in result.stderr
