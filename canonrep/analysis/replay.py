@@ -86,7 +86,14 @@ def replay(
 
 
 def _load(report: Any) -> Report:
-    if isinstance(report, str | os.PathLike):
+    if report is None:
+        raise ConfigError(
+            "the report is None, which estimate() returns when the estimate was within its "
+            "threshold or the report was not stored; replay only a path that it returned",
+            setting="report",
+        )
+    is_text = isinstance(report, str) and report.lstrip().startswith("{")
+    if isinstance(report, str | os.PathLike) and not is_text:
         report = Path(report).read_bytes()
     elif isinstance(report, Report | Mapping):
         report = encode(report, limit=_LIMIT)  # A copy, which the estimator is free to change.

@@ -34,7 +34,8 @@ def test_a_prediction_repeats_from_any_form_of_its_report(reporter):
     path = miss(reporter, {"batch": 2, "length": 10})
     data = path.read_bytes()
     resaved = json.dumps(json.loads(data), indent=2).encode("utf-16")
-    for report in (path, str(path), data, resaved, validate(data), validate(data, schema=Report)):
+    values = validate(data), validate(data, schema=Report)
+    for report in (path, str(path), data, data.decode(), resaved, *values):
         result = replay(report, peak)
         assert result and result.repeats
         assert (result.predicted, result.replayed, result.observed) == (25, 25, 100)
@@ -134,3 +135,8 @@ def test_an_estimator_that_does_not_suit_the_inputs_is_told_so(reporter):
         replay(path, lambda rows, columns: 0)
     with pytest.raises(ConfigError, match="one number"):
         replay(path, lambda batch: {"peak": 1})
+
+
+def test_an_estimate_that_held_has_nothing_to_replay(reporter):
+    with pytest.raises(ConfigError, match="within its threshold"):
+        replay(miss(reporter, {"batch": 2}, observed=25), peak)
