@@ -28,7 +28,7 @@ def main(flags):
         sys.exit("sanitizer fuzzing needs clang++; on Debian, install clang and libclang-rt-dev")
     home = ROOT / "build" / "fuzz"
     sanitizers = ["-fsanitize=address,undefined,fuzzer-no-link", "-fno-sanitize-recover=all"]
-    extra = os.environ.get("CXXFLAGS", "").split()
+    extra = ["-DCANONREP_TIGHT", *os.environ.get("CXXFLAGS", "").split()]
     build_copy(home, "clang++", "-O1", "-g", *sanitizers, "-fno-sanitize=vptr,function", *extra)
     shutil.copytree(ROOT / "fuzz", home / "fuzz", dirs_exist_ok=True)
     (home / "corpus").mkdir(exist_ok=True)

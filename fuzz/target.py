@@ -46,6 +46,13 @@ def draw(source, depth=0):
         keys = several(lambda: draw_text(source))
         return several(lambda: {key: inner() for key in keys})
 
+    def nest():
+        value = inner()
+        wrap = source.PickValueInList([lambda x: [x], lambda x: (x,), lambda x: {"": x}])
+        for _ in range(source.ConsumeIntInRange(0, 260) if depth < 2 else 1):
+            value = wrap(value)
+        return value
+
     makers = [
         lambda: source.PickValueInList([None, True, False, (), b""]),
         lambda: source.ConsumeInt(source.ConsumeIntInRange(1, 9)),
@@ -56,6 +63,8 @@ def draw(source, depth=0):
         lambda: tuple(several(inner)),
         lambda: dict(several(lambda: (source.ConsumeInt(1), inner()))),
         records,
+        nest,
+        lambda: [source.ConsumeInt(3) for _ in range(source.ConsumeIntInRange(0, 40))],
     ]
     return source.PickValueInList(makers if depth < 5 else makers[:5])()
 

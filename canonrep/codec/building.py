@@ -11,10 +11,9 @@ import msgspec
 import orjson
 
 from canonrep.codec.encoding import encode
-from canonrep.codec.paths import shorten
-from canonrep.codec.profiles import MAX_INT_CHARS, MAX_SAFE_INT, Profile
+from canonrep.codec.mismatches import mismatch
+from canonrep.codec.profiles import MAX_INT_CHARS, MAX_SAFE_INT, PYTHON, Profile
 from canonrep.codec.spelling import read_int
-from canonrep.errors import SchemaError
 
 # The most memory that a byte of input can take: the parser's own buffer, and nested empty lists.
 _WORST_GROWTH = 64
@@ -38,14 +37,7 @@ def build_as(schema: Any, data: bytes, profile: Profile, wide: bool) -> Any:
     try:
         return msgspec.json.decode(data, type=schema)
     except msgspec.ValidationError as error:
-        problem, found, place = str(error).rpartition(" - at `")
-        path = place.rpartition("`$")[2].strip("`$") if found else ""
-        name = getattr(schema, "__name__", schema)
-        message = (
-            f"${path} does not match the schema {name}: {shorten(problem or place)}; "
-            "correct the report or the schema"
-        )
-        raise SchemaError(message, path=f"${path}") from None
+        raise mismatch(str(error), schema, build(data, PYTHON, wide)) from None
 
 
 def _as_double(digits: str) -> int | float:

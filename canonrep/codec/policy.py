@@ -14,7 +14,7 @@ from canonrep.codec import arrays, records, spelling
 from canonrep.codec.paths import shorten
 from canonrep.codec.profiles import MAX_DEPTH, MAX_INT_CHARS, MAX_SAFE_INT, Profile
 from canonrep.codec.provenance import MARKS
-from canonrep.codec.seam import Digits, Refusal, Terms, Trail
+from canonrep.codec.seam import Digits, Elements, Refusal, Terms, Trail
 
 _INT_CEILING = 10**MAX_INT_CHARS
 _INT_FLOOR = -(_INT_CEILING // 10)
@@ -75,6 +75,10 @@ class Policy:
         """Return what to write for the value of a key that `is_secret` picked."""
         return value
 
+    def tuple_items(self, value: tuple[object, ...], trail: Trail) -> Iterable[object]:
+        """Return the items of a subclass of tuple. Asked only where there is an `is_secret`."""
+        return tuple.__iter__(value)
+
     def unknown(self, value: object, trail: Trail) -> object:
         """Return what to write for a value of a type that the codec does not take."""
         problem = f"{type_name(value)} has no JSON form"
@@ -104,10 +108,12 @@ class Policy:
             return text
         if issubclass(kind, int):
             return self._wide_int(int.__index__(value), trail)
+        if issubclass(kind, tuple):
+            return Elements(tuple.__len__(value), self.tuple_items(value, trail))
         if issubclass(kind, dict):
             return self._with_text_keys(value, dict.__len__(value), dict.items(value), room, trail)
         if arrays.is_numpy(value) or arrays.is_tensor(value):
-            return NotImplemented if arrays.obstacle(value) else arrays.convert(value, room)
+            return NotImplemented if arrays.obstacle(value) else arrays.convert(value, room, trail)
         if issubclass(kind, Mapping):
             return self._with_text_keys(value, len(value), _pairs(value), room, trail)
         if records.is_record(value):

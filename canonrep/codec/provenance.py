@@ -31,8 +31,10 @@ class Encoded(bytes):
 
     _token: Token | None = None
 
-    def __setattr__(self, name: str, value: object) -> None:
-        raise AttributeError(f"bytes have no attribute {name!r} to set")
+    def __setattr__(self, name: str, value: object = None) -> None:
+        raise AttributeError(f"bytes have no attribute {name!r} to change")
+
+    __delattr__ = __setattr__
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return bytes, (bytes(self),)

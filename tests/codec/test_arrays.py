@@ -52,7 +52,17 @@ def test_masked_values_never_show():
 def test_matrix_keeps_its_two_axes():
     with warnings.catch_warnings(action="ignore"):
         matrix = np.matrix(np.arange(9000).reshape(2, -1))
-    assert canonrep.encode(matrix) == reference(matrix.tolist())
+        for value in (matrix, np.ma.array(matrix)):
+            assert canonrep.encode(value) == reference(matrix.tolist())
+
+
+def test_element_that_cannot_be_read_is_refused_with_the_arrays_path():
+    class Failing(np.ndarray):
+        def tolist(self):
+            return [1 // int(9000 not in self)] * len(self)
+
+    error = refusal({"a": np.arange(9001).view(Failing)})
+    assert (error.reason, error.path) == ("unreadable", "$.a")
 
 
 def test_nan_in_an_array_has_a_path():
@@ -73,6 +83,10 @@ def test_other_dtypes_are_refused_or_go_to_default(dtype):
         error = refusal([value])
         assert (error.reason, error.path) == ("unsupported_type", "$[0]")
         assert text_of([value], default=lambda _: "other") == '["other"]'
+
+
+def test_numbers_that_also_have_fields_are_refused():
+    assert refusal(np.zeros(2, ("i4", "i2,i2"))).reason == "unsupported_type"
 
 
 def test_array_that_holds_itself_is_a_cycle():

@@ -96,6 +96,29 @@ def test_schema_gives_its_type_or_the_path_that_does_not_fit():
         canonrep.validate(b'{"step":1,"losses":[]}\n', schema=Step)
 
 
+class Scores(msgspec.Struct, rename={"loss": "train/loss"}, forbid_unknown_fields=True):
+    loss: float = 0
+    by_task: dict[str, dict[str, list[int]]] = {}
+
+
+@pytest.mark.parametrize(
+    ("value", "path"),
+    [
+        ({"train/loss": "x"}, '$["train/loss"]'),
+        (
+            {"by_task": {"a": {"x": [1]}, "b.c": {"x": [], "y": [0, ""], "z": [""]}, "d": 0}},
+            '$.by_task["b.c"].y[1]',
+        ),
+        ({"\x1b[2J - at `$.fake": 0}, "$"),
+    ],
+)
+def test_schema_error_names_a_real_place_in_printable_text(value, path):
+    with pytest.raises(canonrep.SchemaError) as caught:
+        canonrep.validate(canonrep.encode(value), schema=Scores)
+    assert caught.value.path == path
+    assert str(caught.value).isprintable()
+
+
 @pytest.mark.parametrize(
     "error",
     [

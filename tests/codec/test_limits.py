@@ -96,6 +96,11 @@ def test_encoding_takes_about_twice_the_output_at_most(value):
     assert peak_memory(lambda: canonrep.encode(value)) < 2.3 * size
 
 
+def test_long_strings_in_an_array_are_read_one_at_a_time():
+    array = np.broadcast_to(np.array("x" * 10**5, np.dtypes.StringDType()), (30, 30))
+    assert peak_memory(lambda: refusal(array, canonrep.TooLargeError, limit=10**4)) < 10**6
+
+
 @linux_only
 def test_huge_output_is_refused_under_a_cap_on_memory():
     run_python("""

@@ -80,6 +80,14 @@ def test_anything_made_from_tagged_bytes_gets_the_full_check(tmp_path, derive):
     assert error_from(derived, tmp_path).reason == "number_spelling"
 
 
+def test_the_mark_cannot_be_changed_by_accident():
+    data = canonrep.encode(1)
+    with pytest.raises(AttributeError):
+        data.note = "mine"
+    with pytest.raises(AttributeError):
+        del data._token
+
+
 def test_tagged_and_plain_bytes_give_the_same_file(tmp_path):
     data = canonrep.encode({"step": 1, "text": "é"})
     one, other = (

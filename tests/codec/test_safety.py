@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import json
 import sys
 import threading
 
@@ -61,21 +62,34 @@ def test_thread_that_changes_the_containers_leaves_canonical_bytes():
         sys.setswitchinterval(interval)
 
 
-def test_hook_that_encodes_without_end_is_a_recursion_error():
+def test_hook_that_encodes_without_end_is_an_error():
     run_python("""
-        import canonrep
-        deep = object()
-        for _ in range(200):
-            deep = {"a": deep}
+        import sys, canonrep
+        sys.setrecursionlimit(3000)
         def again(_):
             return canonrep.encode(deep, default=again)
-        try:
-            again(0)
-        except RecursionError:
-            pass
-        else:
+        for depth in (0, 200):
+            deep = object()
+            for _ in range(depth):
+                deep = {"a": deep}
+            try:
+                again(0)
+            except (RecursionError, canonrep.EncodeError):
+                continue
             raise AssertionError
     """)
+
+
+@pytest.mark.parametrize("edge", [4096, 8192, 16384])
+def test_long_run_of_brackets_at_the_end_of_the_buffer(edge):
+    array = np.zeros((1,) * 60)
+    for _ in range(190):
+        array = (array,)
+    for deep, plain in [(nested(255), nested(255)), (array, json.loads(canonrep.encode(array)))]:
+        for padding in range(edge // 2 - 170, edge // 2, 23):
+            assert canonrep.encode([*[1] * padding, deep]) == oracle.reference(
+                [*[1] * padding, plain]
+            )
 
 
 def test_neither_success_nor_failure_leaks():

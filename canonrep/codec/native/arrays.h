@@ -24,8 +24,8 @@ char* Encoder<P>::sequence(char* out, PyObject* source, Sequence* items) {
   const Py_ssize_t& length = items->ob_base.ob_size;
   if (!can_open(out, 2 * length + 1)) return nullptr;
   if (length == 0) return write_literal(out, "[]");
+  if (!(out = open(out, '['))) return nullptr;
   Frame& frame = enter(source);
-  *out++ = '[';
   for (Py_ssize_t index = 0; index < length; ++index) {
     PyObject** all = items->ob_item;
     if (OFTEN(PyLong_CheckExact(all[index]))) {
@@ -52,8 +52,8 @@ char* Encoder<P>::elements(char* out, PyObject* source, PyObject* lazy) {
   Ref iterator(items ? PyObject_GetIter(items.get()) : nullptr);
   if (!iterator) return nullptr;
 
+  if (!(out = open(out, '['))) return nullptr;
   Frame& frame = enter(source);
-  *out++ = '[';
   for (; Ref item{PyIter_Next(iterator.get())}; ++frame.index) {
     if (!(out = value(out, item.get()))) return nullptr;
     *out++ = ',';
@@ -79,8 +79,8 @@ char* Encoder<P>::axis(char* out, PyObject* source, const Buffer& buffer, const 
   if (!can_open(out, 2 * length + 1)) return nullptr;
   if (length == 0) return write_literal(out, "[]");
   bool innermost = number + 1 == buffer.view.ndim, swapped = buffer.swapped();
+  if (!(out = open(out, '['))) return nullptr;
   Frame& frame = enter(source);
-  *out++ = '[';
   for (Py_ssize_t index = 0; index < length; ++index) {
     if constexpr (std::is_integral_v<T>) {
       if (innermost && !swapped) {

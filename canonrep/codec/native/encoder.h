@@ -73,7 +73,10 @@ class Encoder : Writer {
     if (PyDict_Check(item)) return dict(out, source, item);
     if (PyList_Check(item)) return sequence(out, source, (PyListObject*)item);
     if (PyUnicode_Check(item)) return string(out, item);
-    if (PyTuple_Check(item)) return sequence(out, source, (PyTupleObject*)item);
+    if (PyTuple_Check(item)) {
+      // A named tuple's fields have names, which may be those of secrets.
+      return redacts_ && !exact ? declined() : sequence(out, source, (PyTupleObject*)item);
+    }
     if (type == &PyBool_Type) return boolean(out, item == Py_True);
     if (PyLong_Check(item)) return integer(out, item);
     return uncommon(out, source, item);

@@ -31,8 +31,8 @@ char* Encoder<P>::dict(char* out, PyObject* source, PyObject* mapping) {
 template <Profile P>
 char* Encoder<P>::shaped(char* out, PyObject* source, size_t first, Shape* shape) {
   if (!need(out, shape->least_size)) return nullptr;
+  if (!(out = open(out, '{'))) return nullptr;
   Frame& frame = enter(source);
-  *out++ = '{';
   for (Shape::Field *field = shape->fields(), *end = field + shape->count; field < end; ++field) {
     Member member = members_[first + field->source];
     frame.key = member.key;
@@ -74,8 +74,8 @@ char* Encoder<P>::unfamiliar(char* out, PyObject* source, size_t first, Py_ssize
   }
 
   sort_members<P>(members, members + count, all_ascii);
+  if (!(out = open(out, '{'))) return nullptr;
   Frame& frame = enter(source);
-  *out++ = '{';
   for (size_t index = first; index < first + count; ++index) {
     Member member = members_[index];
     frame.key = member.key;

@@ -45,7 +45,15 @@ class Output {
   }
 
  private:
+  // For sanitizers: with no spare capacity, any write beyond the slack leaves the allocation.
+#ifdef CANONREP_TIGHT
+  static constexpr bool kTight = true;
+#else
+  static constexpr bool kTight = false;
+#endif
+
   NOINLINE char* grow(char* out, Py_ssize_t needed) {
+    if (kTight) return resize(needed, offset(out));
     // Reports come in similar sizes. Ending on one that needs no shrinking lets malloc hand the
     // same block to the next report, which then meets no page faults.
     Py_ssize_t capacity = 2 * capacity_, guess = usual_size_ + usual_size_ / 16;
@@ -96,7 +104,7 @@ class Output {
   Py_ssize_t capacity_ = 0;
   PyTypeObject* type_;
   PyBytesObject* object_ = nullptr;
-  char first_[4096];
+  char first_[kTight ? kSlack : 4096];
 };
 
 }  // namespace canonrep

@@ -38,6 +38,12 @@ class Writer {
     return need(out, std::max<Py_ssize_t>(least_size, 2));
   }
 
+  // Settles too, because brackets can follow one another for longer than the slack lasts.
+  INLINE char* open(char* out, char bracket) {
+    *out = bracket;
+    return settle(out + 1);
+  }
+
   INLINE Frame& enter(PyObject* source) { return trail_[depth_++] = {source, nullptr, 0}; }
 
   // Each item is followed by a comma, and the last of those becomes the closing bracket.
@@ -103,9 +109,10 @@ class Writer {
     Ref trail = this->trail(), answer;
     if (!trail) return answer;
     // A hook can encode again, so Python must know how much of the C stack is already in use.
-    int entered = 0;
-    while (entered < depth_ && !Py_EnterRecursiveCall(" while encoding a report")) ++entered;
-    if (entered == depth_) {
+    constexpr int kEncoderItself = 32;  // Its 15 KB, in calls of some 500 bytes.
+    int calls = kEncoderItself + depth_, entered = 0;
+    while (entered < calls && !Py_EnterRecursiveCall(" while encoding a report")) ++entered;
+    if (entered == calls) {
       PyObject* args[] = {policy_, leading..., trail.get()};
       answer = Ref(PyObject_VectorcallMethod(method, args, sizeof...(leading) + 2, nullptr));
     }

@@ -45,6 +45,8 @@ class _Encoder:
                 value, kind = arrays.elements(value.array), Elements
             if issubclass(kind, Enum):
                 written = False
+            elif self.policy.is_secret and issubclass(kind, tuple) and kind is not tuple:
+                written = False  # A named tuple's fields have names, which may be those of secrets.
             elif kind is Elements:
                 written = self.array(source, value.length, value.items)
             elif issubclass(kind, list | tuple):
