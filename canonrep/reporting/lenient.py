@@ -58,11 +58,24 @@ class Lenient(Policy):
         self.changes.total += count
 
     def redact(self, value: object, trail: Trail) -> object:
+        return self._redacted(str(trail[-1][1]), value, trail)
+
+    def tuple_items(self, value: tuple[object, ...], trail: Trail) -> Iterable[object]:
+        names = getattr(type(value), "_fields", None)
+        items = super().tuple_items(value, trail)
+        if self._secrets is None or type(names) is not tuple or len(names) != tuple.__len__(value):
+            return items
+        return [
+            self._redacted(name, item, (*trail, (value, index))) if self._secrets[name] else item
+            for index, (name, item) in enumerate(zip(names, items, strict=True))
+        ]
+
+    def _redacted(self, name: str, value: object, trail: Trail) -> object:
         if value is None or type(value) is bool:
             return value
         # No credential is a number, and a language model's `next_token` is.
         is_number = issubclass(type(value), int | float) or tensors.is_array(value)
-        if is_number and _ENDS_IN_TOKEN.search(str(trail[-1][1])[-32:]) and not _is_text(value):
+        if is_number and _ENDS_IN_TOKEN.search(name[-32:]) and not _is_text(value):
             return value
         self.changed("redacted", trail)
         return REDACTED

@@ -1,4 +1,5 @@
 import argparse
+import collections
 import dataclasses
 import os
 
@@ -205,3 +206,14 @@ def test_a_secret_setting_is_known_by_its_source_under_any_key(spool, monkeypatc
     assert report.payload == {"hub": {"source": "environment HF_TOKEN", "value": "[redacted]"}}
     assert changes(report) == {"$.hub.value": "redacted"}
     assert SECRET.encode() not in everything_in(spool)
+
+
+def test_a_named_tuples_secret_field_is_redacted(tmp_path, engine):
+    login = collections.namedtuple("Login", "user hub_token next_token")("me", SECRET, 7)
+    with Reporter(tmp_path, config={"login": login}) as reporter:
+        report = read(reporter.report("batch", {"login": login}))
+    assert report.payload == {"login": ["me", "[redacted]", 7]}
+    assert [(change.path, change.reason) for change in report.changes] == [
+        ("$.login[1]", "redacted")
+    ]
+    assert SECRET.encode() not in everything_in(tmp_path)
