@@ -24,7 +24,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_example_fits_one_screen_with_the_cause_first(tmp_path):
+def test_the_example_fits_one_screen_with_the_cause_first(tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
     example = [sys.executable, ROOT / "examples/failed_run.py"]
     subprocess.run(example, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True)
     result = run("triage", tmp_path / "reports")
