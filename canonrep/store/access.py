@@ -12,7 +12,7 @@ from typing import TypeVar
 from canonrep.errors import ConfigError, SpoolError
 from canonrep.store import creation, disk, failures
 from canonrep.store.budget import Budget
-from canonrep.store.folders import LOCK_TIMEOUT, META, Folders, read_identity
+from canonrep.store.folders import FORMAT_FILE, LOCK_TIMEOUT, META, Folders, read_identity
 from canonrep.store.ledger import Ledger, Transaction
 from canonrep.store.recovery import Caretaker
 
@@ -68,7 +68,12 @@ class Access:
     @contextmanager
     def reading(self, action: str = "read the spool") -> Iterator[Folders]:
         with failures.explained(action, self.path), self._existing_folders() as folders:
-            yield folders
+            try:
+                yield folders
+            except FileNotFoundError as error:
+                if error.filename == FORMAT_FILE:
+                    raise self._not_a_spool() from None
+                raise
 
     def _existing_folders(self) -> Folders:
         try:
@@ -78,10 +83,7 @@ class Access:
 
     def identity(self) -> str:
         with self.reading("open the spool") as folders:
-            try:
-                return read_identity(folders)
-            except FileNotFoundError:
-                raise self._not_a_spool() from None
+            return read_identity(folders)
 
     def _not_a_spool(self) -> SpoolError:
         if disk.look(None, self.path) is None:

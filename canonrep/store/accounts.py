@@ -93,6 +93,10 @@ class Accounts:
         self.damaged += 1
         self.doubt += length // _SHORTEST_CHARGE + 1
 
+    def note_loss(self) -> None:
+        self.damaged += 1
+        self.doubt = ANY_NUMBER
+
     def _count(self, charge: Charge, sign: int) -> None:
         owned = self._owned.get(charge.owner)
         if owned is None:

@@ -84,6 +84,14 @@ def timed_out(path: str, seconds: float) -> SpoolError:
     )
 
 
+def reentered(path: str) -> SpoolError:
+    return SpoolError(
+        f"this thread is already in the middle of a write to {path}, which a signal handler or a "
+        "finalizer has interrupted; have the handler set a flag or raise, and write afterwards",
+        errno=errno.EDEADLK,
+    )
+
+
 def needs_repair(path: str, problem: str) -> SpoolError:
     return SpoolError(
         f"the ledger of {path} {problem}, so its usage is not known; "

@@ -76,7 +76,7 @@ def read_identity(folders: Folders) -> str:
     except (ValueError, msgspec.MsgspecError, RecursionError) as error:
         raise SpoolError(
             f"{folders.path}/{META}/{FORMAT_FILE} is damaged ({error}); restore it from a copy, "
-            "or delete that one file, and the next write will make it again",
+            "or delete that one file, and canonrep.Spool(path) will make it again",
             errno=errno.EBADMSG,
         ) from None
     raise SpoolError(

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from canonrep.store import disk, failures, records
+from canonrep.store import disk, failures, records, strays
 from canonrep.store.accounts import ANY_NUMBER, Accounts
 from canonrep.store.folders import Folders, read_identity
 from canonrep.store.records import Record, Seal
@@ -90,7 +90,10 @@ class Journal:
             if not line.endswith(records.TORN):
                 if not past_damage:
                     return index
-                self.accounts.note_damage(len(line))
+                if line.endswith(records.LOST):
+                    self.accounts.note_loss()
+                else:
+                    self.accounts.note_damage(len(line))
             for record in records.salvage(line):
                 self.take(record)
         return len(lines)
@@ -169,12 +172,18 @@ def _read_on(journal: Journal, folders: Folders) -> bool:
             return False
         size = disk.regular_size(fd, journal.name)
         journal.follow(fd, size, past_damage=True)
-        if 0 < size - journal.offset < _CHUNK:
-            tail = disk.read(fd, journal.offset, size - journal.offset)
-            # A line that is whole but for a wrong last byte was damaged, not torn.
-            if not tail.endswith(records.TORN) and (record := records.from_line(tail[:-1])):
-                journal.accounts.note_damage(0)
-                journal.take(record)
+        if size > journal.offset:
+            _judge_tail(journal, folders, fd, size)
         return True
     finally:
         disk.close(fd)
+
+
+def _judge_tail(journal: Journal, folders: Folders, fd: int, size: int) -> None:
+    """Note the bytes after the last newline as damage, unless a writer can have left them."""
+    tail = disk.read(fd, journal.offset, min(size - journal.offset, _CHUNK))
+    if not tail.endswith(records.TORN) and (record := records.from_line(tail[:-1])):
+        journal.accounts.note_damage(0)  # Whole, but for a wrong last byte.
+        journal.take(record)
+    elif strays.show_lost_charges(folders, journal.accounts) and disk.status(fd).st_size == size:
+        journal.accounts.note_loss()

@@ -15,7 +15,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Literal
 
-from canonrep.store import disk, failures, records
+from canonrep.store import disk, failures, records, strays
 from canonrep.store.accounts import Accounts
 from canonrep.store.budget import Budget
 from canonrep.store.folders import Folders
@@ -39,6 +39,7 @@ class Ledger:
     def __init__(self, identity: str) -> None:
         self.identity = identity
         self.mutex = threading.Lock()
+        self.holder: int | None = None
         self.journal: Journal | None = None
         self.compact_from = 0
         _ledgers.add(self)
@@ -54,13 +55,15 @@ class Transaction:
     """Holds the ledger's lock from its start until `unlock` or its end.
 
     Its `purpose` can relax that. To "look" is only to bring the accounts up to date, with no lock.
-    To "free" space starts even on a disk that is full, and to "repair" even on a damaged ledger.
+    To "free" space starts even on a disk that is full, and to "repair" on a damaged ledger too.
     """
 
     _file: Lock
     _journal: Journal
 
     def __init__(self, ledger: Ledger, folders: Folders, purpose: Purpose = "write") -> None:
+        if ledger.holder == threading.get_ident():
+            raise failures.reentered(folders.path)
         self._purpose = purpose
         self._ledger = ledger
         self.folders = folders
@@ -73,6 +76,7 @@ class Transaction:
             self._has_mutex.extend(map(self._mutex.acquire, [True], [folders.timeout]))
             if not any(self._has_mutex):
                 raise failures.timed_out(folders.path, folders.timeout)
+            ledger.holder = threading.get_ident()
             while not self._begin():
                 ledger.journal = None
         except BaseException:
@@ -124,7 +128,7 @@ class Transaction:
         if not journal.continues_in(fd):
             return False
         journal.follow(fd, disk.regular_size(fd, journal.name), past_damage=False)
-        return not journal.sealed or generations(self.folders)[-1:] == [journal.generation]
+        return not journal.sealed or self._is_newest()
 
     def _catch_up(self) -> bool:
         journal, fd = self._journal, self._file.fd
@@ -145,14 +149,18 @@ class Transaction:
         try:
             self.end_torn_line()
         except OSError as error:
-            if self._purpose != "free" or error.errno not in disk.FULL:
+            if not self._can_wait_for_space(error):
                 raise
         return True
+
+    def _can_wait_for_space(self, error: OSError) -> bool:
+        return self._purpose in ("free", "repair") and error.errno in disk.FULL
 
     def end_torn_line(self) -> None:
         """End and read an unfinished line. It may lack only its newline, and then it counts."""
         if self._size > self._journal.offset:
-            disk.write(self._file.fd, self._size, records.TORN + b"\n")
+            lost = strays.show_lost_charges(self.folders, self.accounts)
+            disk.write(self._file.fd, self._size, (records.LOST if lost else records.TORN) + b"\n")
             self._journal.follow(self._file.fd, self._size + 2, past_damage=True)
 
     def _lock(self) -> None:
@@ -161,16 +169,15 @@ class Transaction:
 
     def _make_writable(self) -> bool:
         journal, accounts = self._journal, self.accounts
-        if journal.sealed:
-            disk.refresh(self.folders.meta)
-            if generations(self.folders)[-1:] == [journal.generation]:
-                self.start_generation()  # Its sealer died.
+        if journal.sealed and not self._stays_on_sealed_journal():
             return False
         if self._purpose == "repair":
             return True
         # With no budget to overrun, damage is no reason to turn a report away.
-        if accounts.damaged and (accounts.budget or disk.look(self.folders.meta, SPARE_BUDGET)):
+        if accounts.damaged and self._may_have_budget():
             raise failures.needs_repair(self.folders.path, "is damaged")
+        if self._purpose == "free":
+            return True
         needed = len(accounts.charges) + len(accounts.omissions)
         if journal.lines - needed < max(COMPACT_AFTER, needed, self._ledger.compact_from):
             return True
@@ -181,6 +188,29 @@ class Transaction:
             self._ledger.compact_from = journal.lines - needed + COMPACT_AFTER
             return self._catch_up() and not journal.sealed
         return False
+
+    def _stays_on_sealed_journal(self) -> bool:
+        """Finish the work of a sealer that died or failed, unless that needs the space we free.
+
+        Releases may then follow the seal: the next generation will be made from the whole journal.
+        """
+        if self._is_newest():
+            try:
+                self.start_generation()
+            except OSError as error:
+                if not self._can_wait_for_space(error):
+                    raise
+                return self._is_newest()
+        return False
+
+    def _is_newest(self) -> bool:
+        disk.refresh(self.folders.meta)
+        return generations(self.folders)[-1:] == [self._journal.generation]
+
+    def _may_have_budget(self) -> bool:
+        if spare := spare_budget(self.folders):
+            return bool(spare.budget or self.accounts.budget)
+        return bool(self.accounts.budget or disk.look(self.folders.meta, SPARE_BUDGET))
 
     def append(self, *added: Record) -> None:
         """Add lines. If this fails, any of them may still count; the next transaction sees."""
@@ -194,14 +224,11 @@ class Transaction:
         if self.accounts.damaged:
             raise failures.needs_repair(self.folders.path, "is damaged")
         change = BudgetChange(budget)
-        if budget is None:
-            disk.unlink(self.folders.meta, SPARE_BUDGET)
-        else:
-            with Partial(self.folders) as partial:
-                self._lend_mode(partial)
-                partial.write(records.to_line(change))
-                partial.sync()
-                partial.replace(SPARE_BUDGET)
+        with Partial(self.folders) as partial:
+            self._lend_mode(partial)
+            partial.write(records.to_line(change))
+            partial.sync()
+            partial.replace(SPARE_BUDGET)
         disk.sync(self.folders.meta)
         self.append(change)
         self.sync()
@@ -250,7 +277,7 @@ class Transaction:
 
     def _release_mutex(self) -> None:
         if any(self._has_mutex):
-            self._has_mutex = []
+            self._has_mutex, self._ledger.holder = [], None
             self._mutex.release()
 
     def __enter__(self) -> "Transaction":
@@ -263,9 +290,18 @@ class Transaction:
             self._release_mutex()
 
 
+def spare_budget(folders: Folders) -> BudgetChange | None:
+    """Return the copy of the latest budget line, if there is a good one."""
+    with suppress(FileNotFoundError):
+        spare = records.from_line(disk.read_file(folders.meta, SPARE_BUDGET, 2**16).rstrip(b"\n"))
+        if isinstance(spare, BudgetChange):
+            return spare
+    return None
+
+
 def _after_fork() -> None:
     for ledger in _ledgers:
-        ledger.mutex = threading.Lock()
+        ledger.mutex, ledger.holder = threading.Lock(), None
 
 
 _ledgers: weakref.WeakSet[Ledger] = weakref.WeakSet()

@@ -11,6 +11,7 @@ from contextlib import suppress
 from canonrep.store import disk, failures
 
 _LONGEST_PAUSE = 0.004
+_OPENINGS = 8
 
 
 class Lock:
@@ -21,13 +22,14 @@ class Lock:
     def __init__(self, path: str, folder: int, name: str, flags: int, mode: int = 0o600) -> None:
         self._path = path
         self._held = False
-        while True:
-            finished = _forks.finished
+        for tries_left in reversed(range(_OPENINGS)):
+            forks = _forks
             self.fd = disk.open_file(folder, name, flags, mode)
             _open.add(self)
-            if _forks.begun == finished:
+            if _forks == forks or not tries_left:
                 return
-            # Another thread forked, and its child may have a copy that it knows nothing of.
+            # Another thread forked, and its child may have a copy that it knows nothing of. That
+            # would matter only if we died holding the lock, so it is not worth an endless loop.
             self.close()
             flags &= ~os.O_EXCL
 
@@ -68,28 +70,19 @@ class Lock:
         self.close()
 
 
-class _Forks:
-    begun = 0
-    finished = 0
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
 
-    def begin(self) -> None:
-        self.begun += 1
 
-    def finish(self) -> None:
-        # A fork that was under way when this module loaded has no beginning here.
-        self.finished = min(self.finished + 1, self.begun)
-
-    def finish_in_child(self) -> None:
-        self.finished = self.begun
-        while _open:
-            lock = _open.pop()
-            lock._held = False
-            with suppress(OSError):
-                lock.close()
+def _close_inherited() -> None:
+    while _open:
+        lock = _open.pop()
+        lock._held = False
+        with suppress(OSError):
+            lock.close()
 
 
 _open: set[Lock] = set()
-_forks = _Forks()
-os.register_at_fork(
-    before=_forks.begin, after_in_parent=_forks.finish, after_in_child=_forks.finish_in_child
-)
+_forks = 0
+os.register_at_fork(after_in_parent=_count_fork, after_in_child=_close_inherited)

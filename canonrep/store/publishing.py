@@ -80,7 +80,7 @@ class Delivery:
 class Publisher:
     """Its steps return False where another process got in between, and the write starts again."""
 
-    __slots__ = ("_caretaker", "_delivery", "_folders", "_ledger", "_made_room")
+    __slots__ = ("_caretaker", "_compared", "_delivery", "_folders", "_ledger", "_made_room")
 
     def __init__(
         self, ledger: Ledger, caretaker: recovery.Caretaker, folders: Folders, delivery: Delivery
@@ -90,6 +90,7 @@ class Publisher:
         self._folders = folders
         self._delivery = delivery
         self._made_room = False
+        self._compared = False
 
     def publish(self) -> None:
         for _ in range(_ATTEMPTS):
@@ -113,7 +114,7 @@ class Publisher:
         with Transaction(self._ledger, self._folders) as transaction:
             charge, present = self._claim(transaction)
             if charge is None:
-                self._fits(transaction)
+                self._may_charge(transaction, present)
                 return False
             return present and self._repeat(transaction)
 
@@ -126,7 +127,7 @@ class Publisher:
                 with Transaction(self._ledger, self._folders) as transaction:
                     earlier, present = self._claim(transaction)
                     if earlier is None:
-                        if not self._fits(transaction):
+                        if not self._may_charge(transaction, present):
                             return False
                         own = self._delivery.charge(transaction.accounts, partial)
                         transaction.append(own)
@@ -155,17 +156,25 @@ class Publisher:
     def _claim(self, transaction: Transaction) -> tuple[Charge | None, bool]:
         """Return the id's charge and whether its file exists, unless other bytes have the id."""
         delivery, charges = self._delivery, transaction.accounts.charges
-        present = disk.look(self._folders.root, delivery.id + SUFFIX) is not None
+        name = delivery.id + SUFFIX
         charge = charges.get(delivery.id)
-        if charge is not None and charge.sha256 != delivery.sha256:
-            if not present:
+        if charge is not None and not disk.look(self._folders.root, name):
+            # A write of the same bytes that never finished keeps its charge for this one.
+            unfinished = partials.exists(self._folders, charge.partial)
+            if charge.sha256 != delivery.sha256 or not unfinished:
                 recovery.settle(transaction, [charge])
-            if delivery.id in charges:
-                raise self._conflict(charge.sha256)
-            charge = None
-        if charge is None and present:
-            self._confirm(charged=False)
-        return charge, present
+                charge = charges.get(delivery.id)
+        if charge is not None and charge.sha256 != delivery.sha256:
+            raise self._conflict(charge.sha256)
+        return charge, disk.look(self._folders.root, name) is not None
+
+    def _may_charge(self, transaction: Transaction, present: bool) -> bool:
+        """Compare any unknown file that has the id, which can be large, with the lock let go."""
+        if present and not self._compared:
+            transaction.unlock()
+            self._compared = self._confirm(charged=False)
+            return False
+        return self._fits(transaction)
 
     def _fits(self, transaction: Transaction) -> bool:
         """Count and raise a refusal, or return False if recovery has yet to have its turn."""
@@ -201,7 +210,10 @@ class Publisher:
         """
         with Transaction(self._ledger, self._folders) as transaction:
             charge = transaction.accounts.charges.get(self._delivery.id)
-            return bool(charge and charge.sha256 == self._delivery.sha256 and self._link(partial))
+            if not (charge and charge.sha256 == self._delivery.sha256 and self._link(partial)):
+                return False
+            recovery.settle(transaction, [charge])
+            return True
 
     def _confirm(self, charged: bool) -> bool:
         """Sync the file that has the id, if it holds these bytes. Return False if it is gone."""

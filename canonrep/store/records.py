@@ -13,6 +13,8 @@ from canonrep.store.names import ID_PATTERN
 
 # Ends a line that a writer left unfinished. No record holds this byte.
 TORN = b"\x18"
+# Ends one after which any number of lines are missing.
+LOST = b"\x15"
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Totals = tuple[int, int]

@@ -85,7 +85,7 @@ def sweep(ledger: Ledger, folders: Folders) -> None:
         charges = list(transaction.accounts.charges.values())
     present = set(disk.names(folders.root))
     for batch in batches([charge for charge in charges if charge.id + SUFFIX not in present]):
-        with Transaction(ledger, folders) as transaction:
+        with Transaction(ledger, folders, "free") as transaction:
             settle(transaction, batch)
 
 

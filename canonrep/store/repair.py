@@ -5,20 +5,17 @@ cumulative totals, and takes in unknown files only when asked.
 """
 
 import re
-from contextlib import suppress
 from hashlib import sha256
 
-from canonrep.codec import admit
-from canonrep.codec.profiles import PROFILES
-from canonrep.errors import Error, NotCanonicalError
-from canonrep.store import disk, inspection, records, recovery
+from canonrep.errors import Error
+from canonrep.store import disk, inspection, recovery, strays
 from canonrep.store.accounts import Accounts
 from canonrep.store.creation import create_ledger
 from canonrep.store.folders import Folders
 from canonrep.store.journal import Reader, generations, read_ledger
-from canonrep.store.ledger import SPARE_BUDGET, Ledger, Transaction
+from canonrep.store.ledger import Ledger, Transaction, spare_budget
 from canonrep.store.names import SUFFIX
-from canonrep.store.records import BudgetChange, Charge
+from canonrep.store.records import Charge
 from canonrep.store.views import Problem, Progress
 
 _LARGEST_ADOPTED = 2**30
@@ -46,7 +43,7 @@ def repair(folders: Folders, adopt: bool, progress: Progress | None) -> list[Pro
     ledger = Ledger(found.identity)
     recovery.clear_abandoned(ledger, folders)
     recovery.sweep(ledger, folders)
-    with Transaction(ledger, folders) as transaction:
+    with Transaction(ledger, folders, "free") as transaction:
         transaction.sync()
     left_out = [problem for problem in examined if isinstance(problem, Problem)]
     return inspection.verify(folders, progress) + left_out
@@ -57,7 +54,7 @@ def _examine(folders: Folders, id: str) -> Charge | Problem:
     name = id + SUFFIX
     try:
         data = disk.read_file(folders.root, name, _LARGEST_ADOPTED)
-        profile, digest = _profile_of(data), sha256(data).hexdigest()
+        profile, digest = strays.profile_of(data), sha256(data).hexdigest()
         if digest == id or not _is_digest(id):
             fd = disk.open_file(folders.root, name, disk.READ)
             try:
@@ -71,23 +68,9 @@ def _examine(folders: Folders, id: str) -> Charge | Problem:
     return Problem("not_adopted", id, f"{folders.path}/{name} was left as it is: {cause}")
 
 
-def _profile_of(data: bytes) -> str:
-    errors = []
-    for name in PROFILES:
-        try:
-            admit(data, len(data), name).verify()
-        except NotCanonicalError as error:
-            errors.append(error)
-        else:
-            return name
-    raise errors[0]
-
-
 def _restore_budget(folders: Folders, accounts: Accounts) -> None:
-    with suppress(FileNotFoundError):
-        spare = records.from_line(disk.read_file(folders.meta, SPARE_BUDGET, 2**16).rstrip(b"\n"))
-        if isinstance(spare, BudgetChange):
-            accounts.apply(spare)
+    if spare := spare_budget(folders):
+        accounts.apply(spare)
 
 
 def _count_lost_charges(folders: Folders, accounts: Accounts, unknown: list[str]) -> None:

@@ -82,15 +82,20 @@ class Spool:
     def read(self, id: str) -> bytes:
         """Return a report's bytes, checked against the digest that they were stored with."""
         id = checked_id(id)
+        blamed: tuple[str, SpoolError] | None = None
         with self._access.reading() as folders:
-            with self._reader.current(folders) as journal:
-                charge = journal.accounts.charges.get(id)
-            if charge is None:
-                raise failures.not_stored(folders.path, id)
-            found = inspection.read_report(folders, charge)
-        if isinstance(found, SpoolError):
-            raise found
-        return found
+            while True:
+                with self._reader.current(folders) as journal:
+                    charge = journal.accounts.charges.get(id)
+                if charge is None:
+                    raise failures.not_stored(folders.path, id)
+                # The file is at fault only if its id did not pass to another report meanwhile.
+                if blamed is not None and blamed[0] == charge.partial:
+                    raise blamed[1]
+                found = inspection.read_report(folders, charge)
+                if not isinstance(found, SpoolError):
+                    return found
+                blamed = charge.partial, found
 
     def remove(self, id: str) -> None:
         """Delete a report, and free its share of the budget unless that is cumulative."""
@@ -332,7 +337,7 @@ _spool_at = lru_cache(maxsize=16)(Spool._unopened)
 
 def _absolute(location: Location) -> str:
     path = os.fsdecode(location) if isinstance(location, str | bytes | os.PathLike) else None
-    if not path or "\0" in path:
+    if not path or "\0" in path or not (path.isascii() or _can_encode(path)):
         advice = "give the path of a folder"
     elif path.startswith("/"):
         return path
@@ -344,6 +349,14 @@ def _absolute(location: Location) -> str:
     raise ConfigError(
         f"spool is {location!r}; {advice}", setting="spool", values={"argument": location}
     )
+
+
+def _can_encode(path: str) -> bool:
+    try:
+        os.fsencode(path)
+    except UnicodeEncodeError:
+        return False
+    return True
 
 
 def _checked_timeout(seconds: float) -> float:

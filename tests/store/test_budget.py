@@ -7,7 +7,15 @@ import pytest
 
 from canonrep import Budget, BudgetError, ConfigError, Spool, persist
 from canonrep.store import ledger, recovery
-from tests.store.support import assert_whole, intercepted, ledger_file, report, visible
+from tests.store.support import (
+    assert_whole,
+    intercepted,
+    is_publishing,
+    killed_at,
+    ledger_file,
+    report,
+    visible,
+)
 
 SIZE = len(report(1))
 
@@ -196,3 +204,14 @@ def test_uploader_that_deletes_every_report_does_not_grow_the_ledger(
         spool.persist(report(number)).unlink()
     assert visible(folder) == {}
     assert len(ledger_file(folder).read_bytes().splitlines()) < 100
+
+
+@pytest.mark.parametrize("died_first", [False, True])
+def test_report_deleted_by_hand_is_charged_when_it_is_stored_again(folder, died_first):
+    spool = Spool(folder, budget=Budget(max_reports=2, cumulative=True))
+    if died_first:
+        assert killed_at(is_publishing, lambda: spool.persist(report(1)))
+    for _ in range(2):
+        spool.persist(report(1)).unlink()
+    with pytest.raises(BudgetError):
+        spool.persist(report(1))

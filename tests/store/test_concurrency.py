@@ -3,6 +3,8 @@ import fcntl
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -203,3 +205,19 @@ def test_child_does_not_keep_the_lock_of_a_parent_that_died(folder, while_openin
     finally:
         for fd in (started, say_started, stay, let_go):
             os.close(fd)
+
+
+def test_persist_does_not_wait_for_a_fork_that_waits_for_it(folder):
+    script = """
+import os, sys, threading
+guard, waiting = threading.Lock(), threading.Event()
+os.register_at_fork(before=lambda: (waiting.set(), guard.acquire()))
+import canonrep
+spool = canonrep.Spool(sys.argv[1])
+with guard:
+    threading.Thread(target=lambda: os.fork() or os._exit(0)).start()
+    waiting.wait()
+    spool.persist(canonrep.encode(1))
+"""
+    subprocess.run([sys.executable, "-c", script, folder], check=True, timeout=60)
+    assert len(visible(folder)) == 1

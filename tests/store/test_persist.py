@@ -210,7 +210,13 @@ def test_id_may_be_long_or_an_enum_member(folder):
 
 @pytest.mark.parametrize(
     ("location", "advice"),
-    [("", "folder"), (None, "folder"), ("a\0", "folder"), ("s3://b/x", "canonrep sync")],
+    [
+        ("", "folder"),
+        (None, "folder"),
+        ("a\0", "folder"),
+        ("\ud800", "folder"),
+        ("s3://b/x", "canonrep sync"),
+    ],
 )
 def test_location_that_is_no_folder_is_refused(tmp_path, monkeypatch, location, advice):
     monkeypatch.chdir(tmp_path)

@@ -15,6 +15,7 @@ from tests.store.support import (
     at_call,
     fail,
     first,
+    intercepted,
     is_publishing,
     killed_at,
     ledger_file,
@@ -184,8 +185,9 @@ def test_remove_stops_the_late_link_of_a_writer_that_another_stood_in_for(folder
 
 def test_stand_in_is_charged_if_the_first_charge_goes_before_its_link(folder):
     spool = Spool(folder)
-    spool.persist(ONE, id="a").unlink()
-    with at_call("fsync", first(Spool(folder).repair)):
+    other = Spool(folder)
+    assert killed_at(is_publishing, lambda: spool.persist(ONE, id="a"))
+    with at_call("fsync", first(other.repair)):
         spool.persist(ONE, id="a")
     assert spool.read("a") == ONE
 
@@ -228,14 +230,60 @@ def test_next_writer_finishes_a_compaction_that_died_after_its_seal(folder, eage
     assert_whole(folder)
 
 
-def test_disk_too_full_to_compact_still_lets_a_report_be_removed(folder, eager_compaction):
+def test_compaction_that_fails_before_its_seal_turns_no_write_away(folder, eager_compaction):
     spool = Spool(folder)
-    spool.persist(ONE, id="a")
-    while len(ledger_file(folder).read_bytes().splitlines()) < 8:
+    while len(ledger_file(folder).read_bytes().splitlines()) < 7:
         spool._omit("", "test")
     with at_call("pwrite", fail(errno.ENOSPC)):
-        spool.remove("a")
-    assert (ledger_file(folder).name, spool.usage().reports) == ("ledger.1", 0)
+        spool._omit("", "last")
+    assert (ledger_file(folder).name, spool.usage().omissions["last"]) == ("ledger.1", 1)
+
+
+def test_disk_too_full_to_finish_a_compaction_can_be_pruned_and_repaired(folder, eager_compaction):
+    spool = Spool(folder, budget=Budget(max_reports=2))
+    spool.persist(ONE, id="a")
+    spool.persist(TWO, id="b")
+    with intercepted(lambda call: fail(errno.EDQUOT)(call) if call.name == "link" else call.run()):
+        with pytest.raises(SpoolError, match="quota"):
+            compact(folder)
+        Spool(folder).remove("a")
+        assert Spool(folder).repair() == []
+    spool.persist(ONE, id="c")
+    assert (ledger_file(folder).name, spool.usage().reports) == ("ledger.2", 2)
+    assert_whole(folder)
+
+
+def test_unknown_file_is_compared_with_the_lock_let_go(folder):
+    spool, other = Spool(folder), Spool(folder, lock_timeout=0)
+    (folder / "a.json").write_bytes(b"mine")
+    opening = at_call(
+        lambda call: call.name == "open" and call.args[0] == "a.json",
+        first(lambda: other.persist(TWO)),
+    )
+    with opening, pytest.raises(ConflictError):
+        spool.persist(ONE, id="a")
+    assert len(spool) == 1
+
+
+def test_read_is_not_misled_when_the_id_passes_to_another_report(folder):
+    spool, other = Spool(folder), Spool(folder)
+    spool.persist(ONE, id="a")
+    swap = first(lambda: (other.remove("a"), other.persist(TWO, id="a")))
+    with at_call(lambda call: call.args[0] == "a.json", swap):
+        assert spool.read("a") == TWO
+
+
+def test_write_from_inside_a_write_is_refused_at_once(folder):
+    spool = Spool(folder, lock_timeout=600)
+
+    def signal_handler():
+        with pytest.raises(SpoolError, match="signal handler"):
+            spool.persist(ONE)
+
+    with at_call("pwrite", first(signal_handler)):
+        spool._omit("", "test")
+    spool.persist(ONE)
+    assert_whole(folder)
 
 
 def test_verify_is_not_misled_by_a_removal_at_any_step(folder):

@@ -1,6 +1,7 @@
 import errno
 import hashlib
 import itertools
+import os
 
 import pytest
 
@@ -254,3 +255,40 @@ def test_damaged_last_newline_is_found_and_hides_no_report(folder):
     spool = Spool._existing(folder, write=True)
     assert (found(spool.verify()), len(spool)) == ([("damaged_ledger", None)], 3)
     assert (spool.repair(), len(spool), spool.usage().reports) == ([], 3, 3)
+
+
+@pytest.mark.parametrize("zeroed", [False, True])
+@pytest.mark.parametrize("write_first", [False, True])
+def test_ledger_that_lost_its_end_is_not_taken_for_torn(folder, zeroed, write_first):
+    stocked(folder, CUMULATIVE)
+    path = ledger_file(folder)
+    data = path.read_bytes()
+    kept = data[: data.index(b'"id":"b"')]
+    path.write_bytes(kept.ljust(len(data), b"\0") if zeroed else kept)
+    spool = Spool(folder)
+    if write_first:
+        with pytest.raises(SpoolError, match="verify --repair"):
+            spool.persist(report("d"))
+    assert found(spool.verify()) == [("damaged_ledger", None)]
+    for adopt in (False, True):
+        assert (spool.repair(adopt=adopt), spool.usage().reports) == ([], 3)
+    assert_whole(folder)
+
+
+def test_torn_line_beside_files_of_the_user_needs_no_person(folder):
+    spool = stocked(folder, CUMULATIVE)
+    (folder / "notes.json").write_bytes(b'{ "mine": true }')
+    (folder / "old.json").write_bytes(report("old"))
+    os.utime(folder / "old.json", (0, 0))
+    with ledger_file(folder).open("ab") as file:
+        file.write(b'0badc0de {"id":')
+    assert spool.verify() == []
+    spool.persist(report("d"))
+    assert (spool.verify(), spool.usage().reports) == ([], 4)
+
+
+def test_lifted_budget_does_not_come_back_with_the_loss_of_its_line(folder):
+    stocked(folder, Budget(max_reports=3)).set_budget(None)
+    damage_line(folder, b'"budget":null')
+    spool = Spool(folder)
+    assert (spool.repair(), spool.budget) == ([], None)
