@@ -21,7 +21,7 @@ class Finding(NamedTuple):
 
 def probe(folder: str | os.PathLike[str]) -> list[Finding]:
     """Try a scratch folder in `folder`, or in its nearest parent that exists, and remove it."""
-    path = os.path.realpath(folder)
+    path = os.path.realpath(os.path.expanduser(folder))
     while not os.path.lexists(path):
         path = os.path.dirname(path)
     findings = []

@@ -345,7 +345,7 @@ def _absolute(location: Location) -> str:
         advice = "a spool is a folder; store there, and ship it with `canonrep sync`"
     else:
         with failures.explained("find the working directory for", path):
-            return os.path.join(os.getcwd(), path)
+            return os.path.join(os.getcwd(), os.path.expanduser(path))
     raise ConfigError(
         f"spool is {location!r}; {advice}", setting="spool", values={"argument": location}
     )

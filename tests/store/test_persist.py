@@ -65,6 +65,13 @@ def test_default_folder_follows_the_working_directory(tmp_path, monkeypatch):
     assert visible(tmp_path / "one" / "reports") == {"a": report("one")}
 
 
+def test_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    assert persist(report(1), "~/reports").parent == tmp_path / "home" / "reports"
+    assert (len(Spool("~/reports")), os.listdir(tmp_path)) == (1, ["home"])
+
+
 def test_spool_stays_put_when_the_working_directory_changes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     spool = Spool("here")
