@@ -77,6 +77,7 @@ any_values = st.recursive(
     lambda inner: st.one_of(
         st.lists(inner),
         st.lists(inner).map(tuple),
+        inner.map(lambda value: [value, value, [value], value]),
         st.builds(collections.namedtuple("Pair", "a b"), inner, inner),
         _records(_any_text, inner),
         st.dictionaries(_any_keys, inner),

@@ -109,7 +109,10 @@ def test_huge_output_is_refused_under_a_cap_on_memory():
         deep = []
         for _ in range(10**6):
             deep = [deep]
-        for value in ([[["x" * 1000] * 1000] * 100] * 100, "x" * 800_000_000, deep):
+        doubled = [0]
+        for _ in range(40):
+            doubled = [doubled, doubled]
+        for value in ([[list(range(1000))] * 1000] * 3000, doubled, "x" * 800_000_000, deep):
             try:
                 canonrep.encode(value)
             except canonrep.TooLargeError:

@@ -14,7 +14,7 @@ from canonrep.codec.paths import Step
 from canonrep.codec.policy import Policy
 from canonrep.codec.profiles import MAX_DEPTH, MAX_SAFE_INT
 from canonrep.codec.provenance import Encoded, tag
-from canonrep.codec.seam import Digits, Elements, Numbers, Refusal, Terms
+from canonrep.codec.seam import Digits, Elements, Numbers, Refusal, Terms, Trail
 
 _PIECE = 2**12
 
@@ -36,8 +36,17 @@ class _Encoder:
         self.profile = policy.profile
         self.out = bytearray()
         self.trail: list[tuple[object, Step]] = []
+        # At each depth, the last container that needed nothing of the policy, and its bytes. One
+        # list repeated by reference then reaches the limit in a few copies, not in many seconds.
+        self.recent: dict[int, tuple[object, int, int]] = {}
+        self.questions = 0
 
     def value(self, source: object) -> None:
+        start, depth, questions = len(self.out), len(self.trail), self.questions
+        last, begin, end = self.recent.get(depth, (self, 0, 0))
+        if last is source and start + end - begin <= self.limit:
+            self.out += self.out[begin:end]
+            return
         value: Any = source
         for _ in range(MAX_DEPTH):
             kind = type(value)
@@ -57,9 +66,17 @@ class _Encoder:
             else:
                 written = self.scalar(value)
             if written:
+                if (kind is list or kind is tuple or kind is dict) and self.questions == questions:
+                    self.recent[depth] = source, start, len(self.out)
                 return self.need(0)
-            value = self.policy.convert(value, self.limit - len(self.out), tuple(self.trail))
+            value = self.policy.convert(value, self.limit - len(self.out), self.asking())
         raise Refusal("endless_conversion", tuple(self.trail))
+
+    def asking(self) -> Trail:
+        """Return the trail for a call to the policy, which may change any container."""
+        self.questions += 1
+        self.recent.clear()
+        return tuple(self.trail)
 
     def scalar(self, value: Any) -> bool:
         kind = type(value)
@@ -86,7 +103,7 @@ class _Encoder:
         if math.isfinite(value):
             self.out += spelling.spell_float(value, self.profile).encode()
         else:
-            self.policy.non_finite(value, tuple(self.trail))
+            self.policy.non_finite(value, self.asking())
             self.string(spelling.spell_non_finite(value))
 
     def string(self, text: str) -> None:
@@ -128,7 +145,7 @@ class _Encoder:
             self.out += b":"
             self.need(0)
             if self.policy.is_secret and self.policy.is_secret(key):
-                value = self.policy.redact(value, tuple(self.trail))
+                value = self.policy.redact(value, self.asking())
             self.value(value)
             self.trail.pop()
         self.out += b"}"
