@@ -103,13 +103,23 @@ def _against_peer(name: str, times: dict[str, float], goal: float) -> Row:
 def main_job() -> list[Row]:
     rows, slow_rows = [], []
     for name, value in workloads.large().items():
-        times = _main_job(value, _PEERS | {"standard": standard_method}, rounds=31)
+        times = _main_job(value, _PEERS | {"standard": standard_method}, rounds=61)
         rows.append(_against_peer(name, times, 1.2))
         goal = None if name == "text" else 0.1
         measure, against = f"encode + persist: {name}", "the standard library method"
         slow_rows.append(Row(measure, against, times["ours"], times["standard"], goal))
     times = _main_job(workloads.small(), _PEERS, rounds=61, calls=10)
     return [*rows, _against_peer("1 KB", times, 1.7), *slow_rows]
+
+
+def ten_times_larger() -> Row:
+    values = {scale: workloads.records(scale) for scale in (10, 1)}
+    with tempfile.TemporaryDirectory() as home:
+        store = partial(canonrep.persist, spool=home)
+        jobs = {str(scale): _job(value, canonrep.encode, store) for scale, value in values.items()}
+        times = race(jobs, rounds=15)
+    each_byte = [times[str(scale)] / len(canonrep.encode(v)) for scale, v in values.items()]
+    return Row("encode + persist, time a byte at 15 MB: records", "at 1.5 MB", *each_byte, 1.3)
 
 
 def _refuse(data: bytes, spool: Any) -> None:
@@ -166,4 +176,4 @@ def large_spool() -> list[Row]:
 
 
 def measure() -> list[Row]:
-    return main_job() + large_spool()
+    return [*main_job(), ten_times_larger(), *large_spool()]
