@@ -69,8 +69,10 @@ def source_digest(estimator: object) -> str | None:
     """Digest an estimator's own source, or its bytecode if it has no source. None if neither."""
     owner = _code_owner(estimator)
     text = None
-    # A lambda's source is the whole line that it stands on, which differs at each use.
-    if getattr(owner, "__name__", None) != "<lambda>":
+    # A lambda's source is the whole line that it stands on, which differs at each use. For code
+    # from `exec`, Python 3.13 can give the text of `python -c`, which has the same file name.
+    file = getattr(getattr(owner, "__code__", None), "co_filename", None)
+    if getattr(owner, "__name__", None) != "<lambda>" and file != "<string>":
         with contextlib.suppress(OSError, TypeError, SyntaxError):
             text = textwrap.dedent(inspect.getsource(owner))
     if text is None:
