@@ -8,7 +8,7 @@ _WORKLOADS = ("tokens", "records", "floats", "text", "trace", "1 KB")
 _PANELS = {
     "encode": "against sorted orjson or msgspec",
     "check": "against orjson: parse, write, compare",
-    "encode + persist": "against the same, with a synced write",
+    "encode + persist": "against orjson or msgspec, then fsync",
 }
 
 
