@@ -54,8 +54,8 @@ def _follow(place: str, node: Any, repeats: Callable[[], bool]) -> list[Step]:
         elif place.startswith(_ANY_KEY):
             step, length = _first_bad_key(node, repeats), len(_ANY_KEY)
         elif fields := [key for key in node if _starts_with_field(place, key)]:
-            step = max(fields, key=len)
-            length = len(step) + 1
+            longest: str = max(fields, key=len)
+            step, length = longest, len(longest) + 1
         else:
             break
         steps.append(step)
