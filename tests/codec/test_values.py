@@ -49,6 +49,29 @@ def test_a_character_is_found_at_every_place_in_a_string(odd, profile):
     canonrep.check(data, profile=profile)
 
 
+@pytest.mark.parametrize("profile", ["python", "rfc8785"])
+@pytest.mark.parametrize("widest", ["", "é", "語", "😀"])
+def test_short_escapes_are_written_in_every_pattern(widest, profile):
+    def eight(pattern):
+        return "".join('"\\\b\f\n\r\t"'[at] if pattern >> at & 1 else str(at) for at in range(8))
+
+    texts = [
+        widest + "\n" + "a" * gap + eight(pattern) + eight(255 - pattern) + "b" * 9
+        for pattern in range(256)
+        for gap in range(16)
+    ]
+    assert canonrep.encode(texts, profile=profile) == reference(texts, profile)
+
+
+@pytest.mark.parametrize("profile", ["python", "rfc8785"])
+def test_any_character_can_stand_among_short_escapes(profile):
+    # The wide ones have a low byte, or a low half, that is a line break or a quote.
+    points = [*range(256), 0x10A, 0x122, 0x800A, 0xFF22, 0x1000A, 0x10FFFF]
+    line = 'a\n"b\tc' * 8
+    texts = [line[:at] + chr(point) + line[at:34] for point in points for at in range(35)]
+    assert canonrep.encode(texts, profile=profile) == reference(texts, profile)
+
+
 def test_keys_with_long_common_starts_are_ordered():
     keys = [
         f"{'k' * n}{tail}" for n in (0, 7, 8, 9, 130, 300) for tail in ("", "\0", "b", "a", '"')

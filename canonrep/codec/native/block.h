@@ -71,6 +71,13 @@ INLINE Block narrow(const Char* text) {
 
 #endif
 
+// The `count` characters, 1 to 16, that stand before `end`. Reads all 16 that stand before it, so
+// nothing past the text is touched; for a short compact str those are its own header.
+template <class Char>
+INLINE Block last_block(const Char* end, Py_ssize_t count) {
+  return drop_front(narrow(end - 16), int(16 - count));
+}
+
 // Where a string cannot hold the byte as itself in the python profile.
 INLINE unsigned special_mask(Block block) {
   Block next = (Block)((UnsignedBlock)block + 1);  // Takes 0x7f to the negative side.

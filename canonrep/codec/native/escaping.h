@@ -2,6 +2,7 @@
 #pragma once
 
 #include "expanding.h"
+#include "spreading.h"
 
 namespace canonrep {
 
@@ -54,13 +55,6 @@ INLINE char* write_special(char* out, uint32_t point) {
 template <class Char>
 constexpr Py_ssize_t kMostBytesEach = sizeof(Char) == 4 ? 12 : 6;
 
-// The `count` characters, 1 to 16, that stand before `end`. Reads all 16 that stand before it, so
-// nothing past the text is touched; for a short compact str those are its own header.
-template <class Char>
-INLINE Block last_block(const Char* end, Py_ssize_t count) {
-  return drop_front(narrow(end - 16), int(16 - count));
-}
-
 // Copies text up to its end or to a character that `write_special` has to write, and returns both
 // positions. The 16 characters before `end` can be read if `by_block` is set.
 template <class Char>
@@ -80,6 +74,11 @@ INLINE std::pair<char*, const Char*> copy_plain(char* out, const Char* text, con
     store(out, block);
     if (unsigned special = special_mask(block); special || left <= 16) {
       int clean = __builtin_ctz(special | 1 << 16);  // The zeros after a last block are special.
+#ifdef CANONREP_SSSE3
+      // Text with one short escape tends to have more. Text with none is faster in this loop.
+      if (left - clean > 16 && text[clean] < 0x80 && kCanSpread)
+        return spread(kEscapes.letter, out + clean, text + clean, end);
+#endif
       return {out + clean, text + clean};
     }
   }
