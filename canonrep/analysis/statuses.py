@@ -34,9 +34,8 @@ def read_statuses(spools: Iterable[Spool], on_damage: Callable[[Damage], object]
     spools = list(spools)
     found: dict[str, Status] = {}
     for spool in spools:
-        survey = spool._survey()
-        status = Status(survey.identity, True, survey.omissions, spool._side("runs"))
-        found.setdefault(survey.identity, status)
+        identity, omissions = spool._omissions()
+        found.setdefault(identity, Status(identity, True, omissions, spool._side("runs")))
     newest: dict[str, dict[str, Snapshot]] = {}
     for spool in spools:
         for series, number in snapshots.list_kept(spool).items():

@@ -16,7 +16,7 @@ from canonrep.codec.checking import Bytes
 from canonrep.errors import BudgetError, ConfigError, SpoolError
 from canonrep.store import disk, failures, inspection, recovery
 from canonrep.store.access import Access, Writer
-from canonrep.store.budget import Budget, Excess, checked_budget
+from canonrep.store.budget import Budget, Excess, Tally, checked_budget
 from canonrep.store.folders import LOCK_TIMEOUT, Folders
 from canonrep.store.journal import Reader
 from canonrep.store.ledger import Transaction
@@ -286,6 +286,11 @@ class Spool:
     def _survey(self) -> Survey:
         with self._access.reading() as folders:
             return inspection.survey(folders, self._reader)
+
+    def _omissions(self) -> tuple[str, dict[tuple[str, str], Tally]]:
+        """Return the spool's identity and its omissions, without listing its reports."""
+        with self._access.reading() as folders, self._reader.current(folders) as journal:
+            return journal.identity, dict(journal.accounts.omissions)
 
     def _read_many(self, charges: Iterable[Charge]) -> Iterator[tuple[Charge, bytes | SpoolError]]:
         with self._access.reading() as folders:
