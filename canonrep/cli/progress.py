@@ -2,13 +2,11 @@
 
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sized
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
     import rich.progress
 
-T = TypeVar("T")
 _PATIENCE = 0.5
 
 
@@ -58,11 +56,3 @@ class Progress:
         bar.add_task(self.label, total=self.total, completed=self._done)
         bar.start()
         return bar
-
-
-def track(items: Iterable[T], label: str) -> Iterator[T]:
-    """Yield `items` under a bar."""
-    with Progress(label, len(items) if isinstance(items, Sized) else None) as bar:
-        for item in items:
-            yield item
-            bar.advance()

@@ -259,10 +259,6 @@ class Reporter:
             "create it in the process that reports"
         )
 
-    @property
-    def _closed(self) -> bool:
-        return self._recorder.is_closed
-
     def _record(self, record: Payload, *, step: int | None = None) -> Path | None:
         """Store one of the library's own kinds."""
         try:
