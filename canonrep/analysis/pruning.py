@@ -1,12 +1,12 @@
 """Chooses the reports that `prune` removes. Each condition can only narrow the choice."""
 
 import errno
-import time
 from collections.abc import Collection
 from datetime import timedelta
 
 from canonrep.analysis.reading import Stored, read_each
 from canonrep.errors import SpoolError
+from canonrep.reporting.envelope import now_us
 from canonrep.reporting.runs import parse_owner
 from canonrep.store import Spool
 from canonrep.store.records import Charge
@@ -25,7 +25,7 @@ def choose(
         return []
     chosen = _of_runs(spool, reports, runs) if runs else reports
     if older_than is not None:
-        cutoff = time.time_ns() // 1000 - older_than // timedelta(microseconds=1)
+        cutoff = now_us() - older_than // timedelta(microseconds=1)
         chosen = [charge for charge in chosen if charge.time_us < cutoff]
     if max_bytes is None:
         return chosen

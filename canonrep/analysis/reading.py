@@ -14,9 +14,9 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from canonrep import codec
-from canonrep.errors import Error, SpoolError
+from canonrep.errors import SpoolError
 from canonrep.reporting.envelope import FORMAT, require_known_format
-from canonrep.store import Spool
+from canonrep.store import Spool, strays
 from canonrep.store.records import Charge
 
 # A file that the ledger lacks has no recorded limit, and may have been stored under a large one.
@@ -153,16 +153,7 @@ def read_each(
 
 def from_bytes(id: str, folder: Path, data: bytes, time_us: int) -> Stored:
     """Give bytes that no ledger vouches for the full check."""
-    profile = "python"
-    try:
-        codec.check(data, limit=len(data))
-    except Error as usual:
-        profile = "rfc8785"
-        try:
-            codec.check(data, limit=len(data), profile=profile)
-        except Error:
-            raise usual from None
-    digest = hashlib.sha256(data).hexdigest()
+    profile, digest = strays.profile_of(data), hashlib.sha256(data).hexdigest()
     return Stored(
         id, folder, len(data), digest, profile, "routine", "", time_us, data, head_of(data)
     )

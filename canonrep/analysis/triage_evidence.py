@@ -18,6 +18,7 @@ from canonrep.analysis.statuses import read_statuses
 from canonrep.analysis.triage_attempts import Catalog, Part, Sighting
 from canonrep.analysis.triage_verdict import LastCheckpoint, Miss, NonFiniteValue
 from canonrep.errors import ConfigError
+from canonrep.reporting.changes import HARMLESS
 from canonrep.reporting.envelope import Change, Checkpoint, End, EstimateMiss, Failure, Start
 from canonrep.reporting.runs import parse_owner
 from canonrep.store import Spool
@@ -26,7 +27,6 @@ T = TypeVar("T")
 
 _MOST_FAILURES = 4
 _MOST_KEPT = 10
-_LOSSLESS_CHANGES = {"converted", "key_type", "non_finite", "redacted", "surrogate"}
 _PATH_STEP = re.compile(r'\.(\w+)|\[(\d+|"(?:[^"\\]|\\.)*")\]')
 
 
@@ -90,7 +90,7 @@ class Evidence:
         changes = _decode(head.changes, list[Change]) or []
         if not head.complete:
             self.degraded += 1
-            self.degradations.update({change.reason for change in changes} - _LOSSLESS_CHANGES)
+            self.degradations.update({change.reason for change in changes} - HARMLESS)
         if head.kind in (Start.KIND, EstimateMiss.KIND):  # An infinite setting is no symptom.
             return
         payload = None

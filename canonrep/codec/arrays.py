@@ -24,6 +24,10 @@ def is_tensor(value: object) -> bool:
     return tensor is not None and issubclass(type(value), tensor)
 
 
+def is_array(value: object) -> bool:
+    return is_numpy(value) or is_tensor(value)
+
+
 def least_size(shape: Sequence[int]) -> int:
     """Return the fewest bytes that nested lists of this shape take."""
     size = 1

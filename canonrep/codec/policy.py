@@ -83,7 +83,7 @@ class Policy:
         """Return what to write for a value of a type that the codec does not take."""
         problem = f"{type_name(value)} has no JSON form"
         advice = f"{problem}; convert it first, or pass default= a function that does"
-        if arrays.is_numpy(value) or arrays.is_tensor(value):
+        if arrays.is_array(value):
             advice = arrays.obstacle(value) or advice
         if self.default is None:
             raise Refusal("unsupported_type", trail, advice)
@@ -112,7 +112,7 @@ class Policy:
             return Elements(tuple.__len__(value), self.tuple_items(value, trail))
         if issubclass(kind, dict):
             return self._with_text_keys(value, dict.__len__(value), dict.items(value), room, trail)
-        if arrays.is_numpy(value) or arrays.is_tensor(value):
+        if arrays.is_array(value):
             return NotImplemented if arrays.obstacle(value) else arrays.convert(value, room, trail)
         if issubclass(kind, Mapping):
             return self._with_text_keys(value, len(value), _pairs(value), room, trail)

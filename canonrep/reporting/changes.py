@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from canonrep.codec.paths import Step, format_path, shorten
 
 # After any other reason, part of the payload is missing.
-_HARMLESS = frozenset({"non_finite", "key_type", "surrogate", "converted", "redacted"})
+HARMLESS = frozenset({"non_finite", "key_type", "surrogate", "converted", "redacted"})
 _MOST_OF_A_REASON = 64
 _ENTRY_BYTES = len('{"path":"","reason":""},')
 
@@ -23,7 +23,7 @@ class Changes:
     def add(self, reason: str, steps: Iterable[Step]) -> bool:
         """Note a change. Return whether there is room to list another of its reason."""
         self.total += 1
-        self.complete &= reason in _HARMLESS
+        self.complete &= reason in HARMLESS
         paths = self.paths.setdefault(reason, [])
         if len(paths) < _MOST_OF_A_REASON:
             short = (shorten(step) if isinstance(step, str) else step for step in steps)
@@ -39,7 +39,7 @@ class Changes:
 
     def listed(self, room: int) -> list[dict[str, str]]:
         """Return the entries that fit in `room` bytes, each reason taking its turn."""
-        reasons = sorted(self.paths, key=lambda reason: reason in _HARMLESS)
+        reasons = sorted(self.paths, key=lambda reason: reason in HARMLESS)
         chosen: dict[str, list[str]] = {reason: [] for reason in self.paths}
         for turn in range(max(map(len, self.paths.values()), default=0)):
             for reason in reasons:

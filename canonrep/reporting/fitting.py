@@ -89,7 +89,7 @@ class Fitter:
         """Return a value's fields, the names to keep and the changes so far, if it has fields."""
         policy = self.rules(self.secrets, self.prefix, ())
         try:
-            if issubclass(type(value), str | list | tuple) or tensors.is_array(value):
+            if issubclass(type(value), str | list | tuple) or arrays.is_array(value):
                 return None
             if not issubclass(type(value), Mapping):
                 value = policy.convert(value, max(room, 2**16), ())

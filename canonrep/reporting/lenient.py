@@ -74,7 +74,7 @@ class Lenient(Policy):
         if value is None or type(value) is bool:
             return value
         # No credential is a number, and a language model's `next_token` is.
-        is_number = issubclass(type(value), int | float) or tensors.is_array(value)
+        is_number = issubclass(type(value), int | float) or arrays.is_array(value)
         if is_number and _ENDS_IN_TOKEN.search(name[-32:]) and not _is_text(value):
             return value
         self.changed("redacted", trail)
@@ -114,7 +114,7 @@ class Lenient(Policy):
             return shorten(key[:1000].decode(errors="backslashreplace"))
         if kind is tuple and len(key) <= 16 and all(map(_is_plain, key)):
             return repr(key)
-        if not tensors.is_array(key):
+        if not arrays.is_array(key):
             # Dates, paths, dtypes and the like are text as values, and so as keys.
             text = self._scratch().convert(key, 1000, ())
             if type(text) is str and text != type_name(key):
@@ -148,7 +148,7 @@ class Lenient(Policy):
 
     def _convert(self, value: Any, room: int, trail: Trail) -> object:
         kind = type(value)
-        if tensors.is_array(value):
+        if arrays.is_array(value):
             return self._array(value, room, trail)
         if any(container is value for container, _ in trail):
             return self._name_only(value, "cycle", trail)

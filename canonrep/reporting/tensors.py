@@ -9,10 +9,6 @@ _SAMPLES = 128
 _WIDEST_NUMBER = len("-1.2345678901234567e-308,")
 
 
-def is_array(value: object) -> bool:
-    return arrays.is_numpy(value) or arrays.is_tensor(value)
-
-
 def is_readable(array: Any) -> bool:
     # Reading a DTensor starts a collective, which hangs unless every rank joins it.
     return arrays.obstacle(array) is None and not hasattr(type(array), "placements")

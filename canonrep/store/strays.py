@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
-from canonrep.codec import admit
+from canonrep.codec import check
 from canonrep.codec.profiles import PROFILES
-from canonrep.errors import Error, NotCanonicalError
+from canonrep.errors import Error
 from canonrep.store import disk
 from canonrep.store.accounts import Accounts
 from canonrep.store.folders import Folders
@@ -20,8 +20,8 @@ def profile_of(data: bytes) -> str:
     errors = []
     for name in PROFILES:
         try:
-            admit(data, len(data), name).verify()
-        except NotCanonicalError as error:
+            check(data, limit=len(data), profile=name)
+        except Error as error:
             errors.append(error)
         else:
             return name
