@@ -6,7 +6,6 @@ import json
 import subprocess
 import sys
 import tempfile
-import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import orjson
 
 import canonrep
 from bench import workloads
-from bench.timing import Row, race
+from bench.timing import Row, peak_memory, race
 from canonrep.cli import main
 
 _REPORTS = 10_000
@@ -31,7 +30,7 @@ def _listing() -> list[Row]:
         _fill(many, _REPORTS, records[:100])
         _fill(one, 1, records)
         times = race({"ls": lambda: _ls(many), "build": lambda: _build(many)}, rounds=5)
-        peaks = _peak(lambda: _ls(one)), _peak(lambda: _build(one))
+        peaks = peak_memory(lambda: _ls(one)), peak_memory(lambda: _build(one))
     against = "reading them, then orjson.loads"
     return [
         Row(f"ls of {_REPORTS:,} reports of 15 KB", against, times["ls"], times["build"], 1.0),
@@ -55,15 +54,6 @@ def _build(folder: Path) -> None:
     spool = canonrep.Spool(folder)
     for _, data in spool._read_many(spool._survey().reports):
         orjson.loads(data)
-
-
-def _peak(work: Callable[[], object]) -> int:
-    tracemalloc.start()
-    try:
-        work()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def _canonicalizing() -> list[Row]:

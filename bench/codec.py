@@ -3,7 +3,6 @@
 import statistics
 import subprocess
 import sys
-import tracemalloc
 from functools import partial
 
 import msgspec
@@ -13,10 +12,10 @@ import rfc8785
 
 import canonrep
 from bench import workloads
-from bench.timing import Row, race
+from bench.timing import Row, peak_memory, race
 
 sorted_orjson = partial(orjson.dumps, option=orjson.OPT_SORT_KEYS)
-sorted_msgspec = msgspec.json.Encoder(order="sorted").encode
+PEERS = {"orjson": sorted_orjson, "msgspec": msgspec.json.Encoder(order="sorted").encode}
 ENCODE_GOALS = {"tokens": 0.75, "records": 0.75, "trace": 0.75}
 
 
@@ -26,13 +25,10 @@ def pace(size):
 
 
 def encode_row(name, value, goal):
-    rivals = {
-        "ours": partial(canonrep.encode, value),
-        "orjson": partial(sorted_orjson, value),
-        "msgspec": partial(sorted_msgspec, value),
-    }
+    encoders = {"ours": canonrep.encode} | PEERS
+    rivals = {rival: partial(encode, value) for rival, encode in encoders.items()}
     times = race(rivals, **pace(len(canonrep.encode(value))))
-    peer = min(("orjson", "msgspec"), key=times.get)
+    peer = min(PEERS, key=times.get)
     return Row(f"encode: {name}", f"sorted {peer}", times["ours"], times[peer], goal)
 
 
@@ -74,14 +70,6 @@ def rfc8785_row(name, value):
     }
     times = race(rivals, rounds=7)
     return Row(f"encode rfc8785: {name}", "the rfc8785 package", *times.values(), 1 / 20)
-
-
-def peak_memory(function):
-    tracemalloc.start()
-    function()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
 
 
 def scale_rows(name):

@@ -17,21 +17,15 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import msgspec
-import orjson
-
 import canonrep
 from bench import workloads
+from bench.codec import PEERS
 from bench.timing import Row, race
 from canonrep.store import disk
 
 LIMIT = 16 * 2**20
 MANY = 100_000
 _STANDARD = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False)
-_PEERS = {
-    "orjson": partial(orjson.dumps, option=orjson.OPT_SORT_KEYS),
-    "msgspec": msgspec.json.Encoder(order="sorted").encode,
-}
 _TIME_OPENING = """
 import sys, time
 started = time.perf_counter()
@@ -94,7 +88,7 @@ def _main_job(value: dict[str, Any], rivals: dict[str, Any], **pace: int) -> dic
 
 
 def _against_peer(name: str, times: dict[str, float], goal: float) -> Row:
-    peer = min(_PEERS, key=times.__getitem__)
+    peer = min(PEERS, key=times.__getitem__)
     return Row(
         f"encode + persist: {name}", f"{peer} + synced write", times["ours"], times[peer], goal
     )
@@ -103,12 +97,12 @@ def _against_peer(name: str, times: dict[str, float], goal: float) -> Row:
 def main_job() -> list[Row]:
     rows, slow_rows = [], []
     for name, value in workloads.large().items():
-        times = _main_job(value, _PEERS | {"standard": standard_method}, rounds=61)
+        times = _main_job(value, PEERS | {"standard": standard_method}, rounds=61)
         rows.append(_against_peer(name, times, 1.2))
         goal = None if name == "text" else 0.1
         measure, against = f"encode + persist: {name}", "the standard library method"
         slow_rows.append(Row(measure, against, times["ours"], times["standard"], goal))
-    times = _main_job(workloads.small(), _PEERS, rounds=61, calls=10)
+    times = _main_job(workloads.small(), PEERS, rounds=61, calls=10)
     return [*rows, _against_peer("1 KB", times, 1.7), *slow_rows]
 
 

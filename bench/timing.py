@@ -4,6 +4,7 @@ import gc
 import random
 import statistics
 import time
+import tracemalloc
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -44,3 +45,13 @@ def race(
             samples[name].append((time.perf_counter() - start) / calls)
     gc.unfreeze()
     return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def peak_memory(work: Callable[[], object]) -> int:
+    """Return the most bytes that Python's allocators held for `work` at one time."""
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

@@ -79,18 +79,6 @@ def damage(path):
     assert path.read_bytes() != data
 
 
-def state_of(folder):
-    """Return all that a write, a removal or a new file below `folder` would change."""
-    return {
-        path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes())
-        for path in [folder, *folder.rglob("*")]
-    }
-
-
-def reports_in(folder):
-    return {path.stem: path.read_bytes() for path in folder.glob("*.json")}
-
-
 def wait_for(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not condition():

@@ -5,8 +5,9 @@ import subprocess
 import pytest
 
 from canonrep import Budget, Spool
-from tests.cli.support import COMMAND, json_lines, reports_in, run
+from tests.cli.support import COMMAND, json_lines, run
 from tests.codec.ordinary.test_canonicalize import CANONICAL, REFUSED, SAVED
+from tests.support import reports_in
 
 
 @pytest.fixture

@@ -7,16 +7,8 @@ import pytest
 
 import canonrep
 from canonrep import Budget, BudgetError, Spool, encode, persist
-from tests.cli.support import (
-    COMMAND,
-    damage,
-    envelope,
-    on_a_terminal,
-    reports_in,
-    run,
-    state_of,
-    store,
-)
+from tests.cli.support import COMMAND, damage, envelope, on_a_terminal, run, store
+from tests.support import reports_in, state_of
 
 
 @pytest.fixture

@@ -4,16 +4,8 @@ import subprocess
 import pytest
 
 from canonrep import Reporter, Spool, encode, persist
-from tests.cli.support import (
-    COMMAND,
-    damage,
-    json_lines,
-    on_a_terminal,
-    run,
-    run_process,
-    state_of,
-    store,
-)
+from tests.cli.support import COMMAND, damage, json_lines, on_a_terminal, run, run_process, store
+from tests.support import state_of
 
 
 @pytest.fixture

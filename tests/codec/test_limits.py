@@ -1,11 +1,11 @@
 import collections
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
 
 import canonrep
+from bench.timing import peak_memory
 from tests.codec.support import nested, refusal, run_python
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS and /proc")
@@ -53,15 +53,6 @@ def test_integers_stop_at_4300_characters(fits, beyond):
     with pytest.raises(canonrep.TooLargeError) as caught:
         canonrep.check(data.replace(b"]", b"9]"))
     assert vars(caught.value) == vars(error)
-
-
-def peak_memory(function):
-    tracemalloc.start()
-    try:
-        function()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize(

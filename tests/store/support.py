@@ -11,14 +11,11 @@ from pathlib import Path
 
 from canonrep import encode
 from canonrep.store import Spool, disk
+from tests.support import reports_in
 
 
 def report(number, padding=0):
     return encode({"number": number, "padding": "x" * padding})
-
-
-def visible(folder):
-    return {path.stem: path.read_bytes() for path in Path(folder).glob("*.json")}
 
 
 def partial_files(folder):
@@ -30,19 +27,11 @@ def ledger_file(folder):
     return path
 
 
-def snapshot(folder):
-    """Everything that a change to the folder would alter."""
-    return {
-        path: (path.lstat().st_mtime_ns, path.is_file() and path.read_bytes())
-        for path in [Path(folder), *Path(folder).rglob("*")]
-    }
-
-
 def assert_whole(folder):
     """After recovery the ledger and the folder agree, and nothing is left over."""
     spool = Spool(folder)
     assert spool.verify() == []
-    assert {entry.id: spool.read(entry.id) for entry in spool} == visible(folder)
+    assert {entry.id: spool.read(entry.id) for entry in spool} == reports_in(folder)
     assert not [path for path in partial_files(folder) if path.stat().st_size]
 
 

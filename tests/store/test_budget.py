@@ -14,8 +14,8 @@ from tests.store.support import (
     killed_at,
     ledger_file,
     report,
-    visible,
 )
+from tests.support import reports_in
 
 SIZE = len(report(1))
 
@@ -202,7 +202,7 @@ def test_uploader_that_deletes_every_report_does_not_grow_the_ledger(
     spool = Spool(folder)
     for number in range(300):
         spool.persist(report(number)).unlink()
-    assert visible(folder) == {}
+    assert reports_in(folder) == {}
     assert len(ledger_file(folder).read_bytes().splitlines()) < 100
 
 

@@ -20,9 +20,9 @@ from tests.store.support import (
     ledger_file,
     report,
     start_child,
-    visible,
     wait_for,
 )
+from tests.support import reports_in
 
 # A busy test machine can keep a lock's holder off the CPU for longer than any trainer would.
 PATIENT = {"lock_timeout": 120}
@@ -62,7 +62,7 @@ def offer_from_8_processes_with_4_threads(folder, budget):
             list(pool.map(offer, range(4)))
 
     race(8, work)
-    usage, stored = Spool(folder).usage(), visible(folder).values()
+    usage, stored = Spool(folder).usage(), reports_in(folder).values()
     sizes = [len(data) for p in range(8) for t in range(4) for data in offered(p, t)]
     assert (usage.reports, usage.bytes) == (len(stored), sum(map(len, stored)))
     assert usage.reports + usage.omitted_reports == len(sizes) == 1600
@@ -103,7 +103,7 @@ def test_of_two_writers_with_one_id_one_wins_whole(folder, tmp_path):
         (id, writer) for writer in (0, 1) for id in (tmp_path / str(writer)).read_text().split()
     ]
     assert len(wins) == 100
-    assert visible(folder) == {id: report(writer, padding=50_000) for id, writer in wins}
+    assert reports_in(folder) == {id: report(writer, padding=50_000) for id, writer in wins}
     assert_whole(folder)
 
 
@@ -121,7 +121,7 @@ def test_repeats_removals_and_compactions_together_keep_the_ledger_true(folder, 
             assert spool.verify() == []
 
     race(6, work)
-    assert spool.usage().reports == len(visible(folder)) <= 3
+    assert spool.usage().reports == len(reports_in(folder)) <= 3
     assert_whole(folder)
 
 
@@ -220,4 +220,4 @@ with guard:
     spool.persist(canonrep.encode(1))
 """
     subprocess.run([sys.executable, "-c", script, folder], check=True, timeout=60)
-    assert len(visible(folder)) == 1
+    assert len(reports_in(folder)) == 1

@@ -26,9 +26,9 @@ from tests.store.support import (
     partial_files,
     report,
     start_child,
-    visible,
     wait_for,
 )
+from tests.support import reports_in
 
 OLD, NEW, NEXT = report("old"), report("new", padding=9000), report("next")
 BUDGET = Budget(max_reports=3)
@@ -126,7 +126,7 @@ FAULTS = {
 
 
 def assert_nothing_lost(folder, before, acknowledged):
-    found = visible(folder)
+    found = reports_in(folder)
     assert found.items() <= {"old": OLD, "new": NEW, "next": NEXT}.items()
     assert found.items() >= before.items()
     assert "new" in found or not acknowledged
@@ -153,7 +153,7 @@ def test_failure_of_any_call_loses_nothing(quick_path, eager_compaction, prepare
     for step in itertools.count():
         folder, writes = quick_path / str(step), 0
         work = prepare(folder)
-        before = visible(folder)
+        before = reports_in(folder)
         with at_call(is_chosen_write if writes_only else step, FAULTS[fault]) as reached:
             try:
                 outcome = work() and "stored"
@@ -182,7 +182,7 @@ def test_death_at_any_call_loses_nothing(quick_path, eager_compaction, prepare):
     for step in itertools.count():
         folder = quick_path / str(step)
         work = prepare(folder)
-        before = visible(folder)
+        before = reports_in(folder)
         died = killed_at(step, work)
         assert_nothing_lost(folder, before, acknowledged=not died)
         if not died:
@@ -232,7 +232,7 @@ def test_death_at_any_call_of_remove_leaves_no_report_uncharged(quick_path):
     for step in itertools.count():
         spool = with_old_report(quick_path / str(step))
         died = killed_at(step, lambda spool=spool: spool.remove("old"))
-        assert spool.usage().reports == len(visible(spool.path))
+        assert spool.usage().reports == len(reports_in(spool.path))
         assert_nothing_lost(spool.path, {}, acknowledged=False)
         if not died:
             break
@@ -263,7 +263,7 @@ def test_200_kills_at_random_moments_lose_nothing(folder, eager_compaction):
             os.kill(pid, signal.SIGKILL)
             assert wait_for(pid) == -signal.SIGKILL
             acknowledged.update((said + pipe.readall()).decode().split())
-    found = visible(folder)
+    found = reports_in(folder)
     assert len(acknowledged) >= 150
     assert acknowledged <= found.keys()
     assert all(data == report(id, padding=20_000) for id, data in found.items() if "-" in id)
@@ -313,6 +313,6 @@ def test_interrupts_at_random_moments_leave_no_lock_behind(quick_path):
             for writer in (spool, other):
                 writer._omit("", "test")
         assert other.repair() == []
-        assert other.usage().reports == len(visible(quick_path))
+        assert other.usage().reports == len(reports_in(quick_path))
 
     assert wait_for(start_child(work)) == 0

@@ -17,9 +17,8 @@ from tests.store.support import (
     killed_at,
     partial_files,
     report,
-    snapshot,
-    visible,
 )
+from tests.support import reports_in, state_of
 
 
 def without(name, code):
@@ -81,11 +80,11 @@ def test_link_in_place_of_the_spools_own_files_is_never_followed(folder, tmp_pat
     outside.mkdir()
     (folder / part).rename(outside / "moved")
     (folder / part).symlink_to(outside / "moved")
-    before = snapshot(outside)
+    before = state_of(outside)
     with pytest.raises(SpoolError, match="link"):
         spool.persist(report(1))
         spool._side().create("second", b"")
-    assert snapshot(outside) == before
+    assert state_of(outside) == before
 
 
 def test_read_only_folder_is_named(folder):
@@ -124,13 +123,13 @@ def test_opening_to_read_changes_nothing(folder):
     writer = Spool(folder)
     writer.persist(report(1), id="a")
     assert killed_at(is_publishing, lambda: writer.persist(report(2)))
-    before, spool = snapshot(folder), Spool._existing(folder)
+    before, spool = state_of(folder), Spool._existing(folder)
     assert (spool.read("a"), len(spool), spool.verify(), spool.budget) == (report(1), 1, [], None)
     assert spool._side("runs").names() == []
     for write in (lambda: spool.persist(report(3)), lambda: spool.remove("a"), spool.repair):
         with pytest.raises(SpoolError, match="reading only"):
             write()
-    assert snapshot(folder) == before
+    assert state_of(folder) == before
 
 
 @pytest.mark.parametrize("write", [False, True])
@@ -164,7 +163,7 @@ def test_filesystem_without_links_or_locks_is_refused_on_opening(
             assert caught.value.errno == code
         failed = [finding.name for finding in probe(folder) if not finding.ok]
     assert failed == [{"link": "hard_links", "flock": "locks"}[name]]
-    assert (visible(folder), partial_files(folder)) == ({}, [])
+    assert (reports_in(folder), partial_files(folder)) == ({}, [])
 
 
 def test_probe_leaves_nothing_behind(tmp_path):

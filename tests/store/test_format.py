@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 import canonrep
 from canonrep import Budget, BudgetError, Spool, SpoolError, persist
-from tests.store.support import assert_whole, ledger_file, report, snapshot, visible
+from tests.store.support import assert_whole, ledger_file, report
+from tests.support import reports_in, state_of
 
 FIXTURE = Path(__file__).parent / "spool-format-1"
 DIGEST = "0f0bb5f68d14d1180b9b152686f78699bc9159dbdcd4f04e55fbfa5884e2bc81"
@@ -59,7 +60,7 @@ def test_spool_of_format_1_takes_more_reports_within_its_budget(folder):
     with pytest.raises(BudgetError):
         for number in range(10):
             persist(report(number), folder)
-    assert len(visible(folder)) == 3 + 3
+    assert len(reports_in(folder)) == 3 + 3
     assert_whole(folder)
 
 
@@ -98,12 +99,12 @@ def test_unknown_fields_are_ignored(folder):
 )
 def test_newer_or_damaged_format_is_refused_by_name(folder, marker, message, code):
     (folder / ".canonrep/format").write_bytes(marker)
-    before = snapshot(folder)
+    before = state_of(folder)
     for call in (Spool, Spool._existing, lambda path: persist(report(1), path)):
         with pytest.raises(SpoolError, match=message) as caught:
             call(folder)
         assert caught.value.errno == code
-    assert snapshot(folder) == before
+    assert state_of(folder) == before
 
 
 def test_deleted_format_file_is_made_again_around_the_same_ledger(folder):
@@ -132,7 +133,7 @@ values = st.recursive(
 
 
 def assert_repairable(folder):
-    before = visible(folder)
+    before = reports_in(folder)
     spool = Spool(folder)
     assert all(
         data == before[c.id]
@@ -141,7 +142,7 @@ def assert_repairable(folder):
     )
     spool.verify()
     assert "damaged_ledger" not in [problem.code for problem in spool.repair(adopt=True)]
-    assert visible(folder) == before
+    assert reports_in(folder) == before
     assert min(spool.usage().reports, spool.usage().bytes) >= 0
     spool.set_budget(None)
     assert spool.read(spool.persist(report("next")).stem) == report("next")
@@ -160,7 +161,7 @@ def test_reader_survives_any_bytes_and_keeps_the_lines_around_them(quick_path):
             data = data[:start] + new + data[start + length :]
         ledger_file(folder).write_bytes(data)
         whole = {r["id"] for r in records(FIXTURE) if r["op"] == "charge" and line(r) in data}
-        assert {entry.id for entry in Spool._existing(folder)} >= whole & visible(folder).keys()
+        assert {entry.id for entry in Spool._existing(folder)} >= whole & reports_in(folder).keys()
         assert_repairable(folder)
 
     fuzz()

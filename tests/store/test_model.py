@@ -17,7 +17,8 @@ from hypothesis.stateful import (
 )
 
 from canonrep import Budget, BudgetError, ConflictError, Spool, SpoolError
-from tests.store.support import assert_whole, killed_at, report, visible
+from tests.store.support import assert_whole, killed_at, report
+from tests.support import reports_in
 
 ids = st.sampled_from("abcde")
 reports = st.sampled_from([report(0), report(1), report(2, padding=60)])
@@ -108,7 +109,7 @@ class Machine(RuleBasedStateMachine):
         if reason := self.refusal(len(data), "routine"):
             if not died or usage.omitted_reports > len(self.omitted):
                 self.omitted.append((reason, len(data)))
-        elif not died or id in visible(self.folder):
+        elif not died or id in reports_in(self.folder):
             self.stored[id] = data
         elif self.budget.cumulative and usage.reports > self.used()[0]:
             self.unrefunded.append(len(data))
@@ -117,13 +118,13 @@ class Machine(RuleBasedStateMachine):
     def crash_in_remove(self, handle, id, step):
         if id in self.stored:
             died = killed_at(step, lambda: self.spools[handle].remove(id))
-            if not died or id not in visible(self.folder):
+            if not died or id not in reports_in(self.folder):
                 self.forget(id)
                 assert self.spools[handle].repair() == []
 
     @invariant()
     def agrees_with_the_model(self):
-        assert visible(self.folder) == self.stored
+        assert reports_in(self.folder) == self.stored
         usage = self.spools[0].usage()
         assert (usage.reports, usage.bytes) == self.used()
         assert usage.omissions == Counter(reason for reason, _ in self.omitted)

@@ -11,14 +11,8 @@ import pytest
 
 from canonrep import Budget, Spool, SpoolError
 from canonrep.store import disk
-from tests.store.support import (
-    assert_whole,
-    at_call,
-    first,
-    is_publishing,
-    report,
-    visible,
-)
+from tests.store.support import assert_whole, at_call, first, is_publishing, report
+from tests.support import reports_in
 
 pytestmark = pytest.mark.heavy
 
@@ -76,7 +70,7 @@ def test_power_cut_keeps_every_acknowledged_report(ext4, eager_compaction):
         if number % 4 == 3:
             spool.remove(acknowledged.popitem()[0])
         with ext4.after_power_cut() as folder:
-            assert visible(folder) == acknowledged
+            assert reports_in(folder) == acknowledged
             assert (Spool(folder).budget, Spool(folder).usage().reports) == (budget, number + 1)
             assert_whole(folder)
         for _ in range(number):
@@ -123,7 +117,7 @@ def test_power_cut_shows_a_missing_sync(ext4, monkeypatch, left_out):
     monkeypatch.setattr(disk, "sync", lambda fd: left_out(os.fstat(fd).st_mode) or sync(fd))
     spool.persist(report(1), id="a")
     with ext4.after_power_cut() as folder:
-        assert visible(folder) != {"a": report(1)}
+        assert reports_in(folder) != {"a": report(1)}
 
 
 @pytest.mark.parametrize("limit", ["size=256k", "nr_inodes=24"])
@@ -135,7 +129,7 @@ def test_full_disk_is_named_and_can_be_pruned(tmp_path, limit):
                 data = report(number, padding=3000)
                 acknowledged[spool.persist(data).stem] = data
         assert caught.value.errno == errno.ENOSPC
-        assert visible(folder) == acknowledged
+        assert reports_in(folder) == acknowledged
         Spool(folder)._remove_many(list(acknowledged)[:5])
         spool.persist(report("next"))
         assert_whole(folder)

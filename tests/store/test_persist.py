@@ -22,9 +22,8 @@ from tests.store.support import (
     is_publishing,
     partial_files,
     report,
-    snapshot,
-    visible,
 )
+from tests.support import reports_in, state_of
 
 
 class Step(msgspec.Struct):
@@ -62,7 +61,7 @@ def test_default_folder_follows_the_working_directory(tmp_path, monkeypatch):
         (tmp_path / name).mkdir()
         monkeypatch.chdir(tmp_path / name)
         assert persist(report(name), id="a") == tmp_path / name / "reports" / "a.json"
-    assert visible(tmp_path / "one" / "reports") == {"a": report("one")}
+    assert reports_in(tmp_path / "one" / "reports") == {"a": report("one")}
 
 
 def test_tilde_is_the_home_folder(tmp_path, monkeypatch):
@@ -97,7 +96,7 @@ def test_same_id_with_other_bytes_is_refused(folder):
     assert (error.id, error.errno) == ("a", errno.EEXIST)
     assert error.stored_sha256 == hashlib.sha256(report(1)).hexdigest()
     assert error.offered_sha256 == hashlib.sha256(report(2)).hexdigest()
-    assert visible(folder) == {"a": report(1)}
+    assert reports_in(folder) == {"a": report(1)}
     assert_whole(folder)
 
 
@@ -126,7 +125,7 @@ def test_bad_input_leaves_nothing_stored_or_charged(folder, engine, data, option
         with pytest.raises(error):
             spool.persist(data, **options)
         assert (spool.usage().reports, spool.usage().omitted_reports) == (0, 0)
-        assert (visible(folder), partial_files(folder)) == ({}, [])
+        assert (reports_in(folder), partial_files(folder)) == ({}, [])
 
 
 def test_tagged_bytes_keep_their_limit_and_profile(folder):
@@ -206,7 +205,7 @@ def test_bad_id_is_refused_with_the_grammar(folder, id):
     for call in (lambda id: spool.persist(report(1), id=id), spool.read, spool.remove):
         with pytest.raises(ConfigError, match="lower-case letters, digits"):
             call(id)
-    assert visible(folder) == {}
+    assert reports_in(folder) == {}
 
 
 def test_id_may_be_long_or_an_enum_member(folder):
@@ -236,7 +235,7 @@ def test_files_of_the_user_are_never_changed(folder):
     folder.mkdir()
     for name, data in {"notes.txt": b"hi", "mine.json": b"{ }", "same.json": report(1)}.items():
         (folder / name).write_bytes(data)
-    before = {path: state for path, state in snapshot(folder).items() if path != folder}
+    before = {path: state for path, state in state_of(folder).items() if path != folder}
     spool = Spool(folder)
     with pytest.raises(ConflictError):
         spool.persist(report(2), id="mine")
@@ -247,7 +246,7 @@ def test_files_of_the_user_are_never_changed(folder):
     assert (len(spool), spool.verify(), spool.repair()) == (0, [], [])
     spool.persist(report(1), id="same")
     assert [entry.id for entry in spool] == ["same"]
-    assert before.items() <= snapshot(folder).items()
+    assert before.items() <= state_of(folder).items()
 
 
 def test_deleted_spool_is_made_again_with_the_budget_that_it_was_opened_with(folder):
@@ -275,7 +274,7 @@ def test_plain_persist_notices_an_older_copy_put_back(folder, tmp_path):
     shutil.rmtree(folder)
     (tmp_path / "copy").rename(folder)
     persist(report(4), folder, id="b")
-    assert visible(folder) == {"a": report(1), "b": report(4), "c": report(3)}
+    assert reports_in(folder) == {"a": report(1), "b": report(4), "c": report(3)}
     assert_whole(folder)
 
 

@@ -22,8 +22,8 @@ from tests.store.support import (
     partial_files,
     report,
     stopped_at,
-    visible,
 )
+from tests.support import reports_in
 
 ONE, TWO = report(1), report(2)
 
@@ -41,14 +41,14 @@ def is_unlinking_a_report(call):
 def test_first_live_charge_owns_the_id_before_its_report_is_visible(folder):
     spool = Spool(folder, budget=Budget(max_reports=1))
     with stopped_at(is_publishing, lambda: spool.persist(ONE, id="a")):
-        assert (visible(folder), len(spool), spool.usage().reports) == ({}, 0, 1)
+        assert (reports_in(folder), len(spool), spool.usage().reports) == ({}, 0, 1)
         with pytest.raises(ConflictError):
             spool.persist(TWO, id="a")
         with pytest.raises(BudgetError):
             spool.persist(TWO, id="b")
         with pytest.raises(SpoolError, match="holds no report"):
             spool.remove("a")
-    assert visible(folder) == {"a": ONE}
+    assert reports_in(folder) == {"a": ONE}
 
 
 @pytest.mark.parametrize("when", [is_locking, is_publishing])
@@ -94,13 +94,13 @@ def test_dead_writer_makes_room_for_a_report_that_would_be_refused(folder):
     spool = Spool(folder, budget=Budget(max_reports=1))
     assert killed_at(is_publishing, lambda: spool.persist(ONE))
     spool.persist(TWO, id="b")
-    assert (visible(folder), spool.usage().omitted_reports) == ({"b": TWO}, 0)
+    assert (reports_in(folder), spool.usage().omitted_reports) == ({"b": TWO}, 0)
 
 
 def test_writer_that_died_after_its_link_stays_charged(folder):
     spool = Spool(folder)
     assert killed_at("unlink", lambda: spool.persist(ONE, id="a"))
-    assert (visible(folder), len(partial_files(folder))) == ({"a": ONE}, 1)
+    assert (reports_in(folder), len(partial_files(folder))) == ({"a": ONE}, 1)
     assert Spool(folder).usage().reports == 1
     assert_whole(folder)
 
@@ -123,7 +123,7 @@ def test_late_link_of_a_writer_taken_for_dead_fails(folder, lost_locks):
     takeover = first(lambda: Spool(folder).persist(TWO, id="b"))
     with at_call(is_publishing, takeover), pytest.raises(BudgetError):
         spool.persist(ONE, id="a")
-    assert visible(folder) == {"b": TWO}
+    assert reports_in(folder) == {"b": TWO}
     assert_whole(folder)
 
 
@@ -151,7 +151,7 @@ def test_remove_at_each_step_of_a_repeat_leaves_no_report_uncharged(folder):
         id = spool.persist(report(step)).stem
         with at_call(step, first(remove)) as reached:
             spool.persist(report(step))
-        assert spool.usage().reports == len(visible(folder))
+        assert spool.usage().reports == len(reports_in(folder))
         assert_whole(folder)
         if not reached:
             break
@@ -180,7 +180,7 @@ def test_remove_stops_the_late_link_of_a_writer_that_another_stood_in_for(folder
 
     with at_call(is_publishing, first(meanwhile)), pytest.raises(BudgetError):
         spool.persist(ONE, id="a")
-    assert visible(folder) == {"b": TWO}
+    assert reports_in(folder) == {"b": TWO}
 
 
 def test_stand_in_is_charged_if_the_first_charge_goes_before_its_link(folder):
@@ -197,7 +197,7 @@ def test_foreign_file_that_appears_before_the_link_stays_foreign(folder):
     intrude = first(lambda: (folder / "a.json").write_bytes(b"mine"))
     with at_call(is_publishing, intrude), pytest.raises(ConflictError):
         spool.persist(ONE, id="a")
-    assert (visible(folder), spool.usage().reports, spool.verify()) == ({"a": b"mine"}, 0, [])
+    assert (reports_in(folder), spool.usage().reports, spool.verify()) == ({"a": b"mine"}, 0, [])
 
 
 def compact(folder):

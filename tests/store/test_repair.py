@@ -6,16 +6,8 @@ import os
 import pytest
 
 from canonrep import Budget, BudgetError, Spool, SpoolError, encode
-from tests.store.support import (
-    assert_whole,
-    fail,
-    intercepted,
-    killed_at,
-    ledger_file,
-    report,
-    snapshot,
-    visible,
-)
+from tests.store.support import assert_whole, fail, intercepted, killed_at, ledger_file, report
+from tests.support import reports_in, state_of
 
 SIZE = len(report("a"))
 CUMULATIVE = Budget(max_reports=4, cumulative=True)
@@ -67,7 +59,7 @@ def test_each_problem_is_named_and_hides_no_other(folder):
     (folder / "b.json").write_bytes(report("b") + b" ")
     (folder / "c.json").unlink()
     (folder / "c.json").mkdir()
-    before, calls = snapshot(folder), []
+    before, calls = state_of(folder), []
     problems = spool._verify(lambda done, total: calls.append((done, total)))
     assert found(problems) == [
         ("missing_report", "a"),
@@ -76,7 +68,7 @@ def test_each_problem_is_named_and_hides_no_other(folder):
     ]
     assert all(f"{problem.id}.json" in problem.message for problem in problems)
     assert calls == [(1, 3), (2, 3), (3, 3)]
-    assert snapshot(folder) == before
+    assert state_of(folder) == before
     assert found(spool.repair()) == [("damaged_report", "b"), ("not_a_file", "c")]
 
 
@@ -156,7 +148,7 @@ def test_repair_of_any_flipped_byte_keeps_reports_budget_and_cumulative_total(
             spool.repair(adopt=True)
         else:
             spool.persist(report("d"), id="d")
-        path, before = ledger_file(folder), visible(folder)
+        path, before = ledger_file(folder), reports_in(folder)
         if offset >= path.stat().st_size - 1:
             break
         flip(path, offset)
@@ -164,7 +156,7 @@ def test_repair_of_any_flipped_byte_keeps_reports_budget_and_cumulative_total(
         assert ("damaged_ledger", None) in found(spool.verify())
         for adopt in (False, True):
             assert spool.repair(adopt=adopt) == []
-            assert (visible(folder), spool.budget) == (before, CUMULATIVE)
+            assert (reports_in(folder), spool.budget) == (before, CUMULATIVE)
             assert (spool.usage().reports, spool.usage().bytes) == (4, 4 * SIZE)
             assert len(spool) >= 2 + adopt
         with pytest.raises(BudgetError):
@@ -218,7 +210,7 @@ def test_only_whole_reports_are_adopted(folder):
         "good": "python",
         "jcs": "rfc8785",
     }
-    assert visible(folder).items() >= files.items()
+    assert reports_in(folder).items() >= files.items()
 
 
 def test_repair_that_dies_at_any_call_can_be_run_again(quick_path):
@@ -229,7 +221,7 @@ def test_repair_that_dies_at_any_call_can_be_run_again(quick_path):
         spool = Spool(folder)
         died = killed_at(step, spool.repair)
         assert spool.repair() == []
-        assert (spool.usage().reports, spool.budget, len(visible(folder))) == (3, CUMULATIVE, 3)
+        assert (spool.usage().reports, spool.budget, len(reports_in(folder))) == (3, CUMULATIVE, 3)
         if not died:
             break
     assert step > 50

@@ -3,7 +3,8 @@ import json
 from canonrep import Spool, encode
 from canonrep.analysis.reading import open_spools
 from canonrep.analysis.statuses import read_statuses
-from tests.cli.support import reports_in, run
+from tests.cli.support import run
+from tests.support import reports_in
 
 
 def fill(path, count):

@@ -6,8 +6,9 @@ import json
 import pytest
 
 from canonrep import ConfigError, Spool, encode, persist
-from tests.cli.support import reports_in, run, store
+from tests.cli.support import run, store
 from tests.store.sync.support import fill, omitted, reasons, sync
+from tests.support import reports_in
 
 obstore = pytest.importorskip("obstore")
 URL = "s3://bucket/prefix"

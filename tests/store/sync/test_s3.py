@@ -9,9 +9,10 @@ import uuid
 import pytest
 
 from canonrep import Reporter, Spool, encode, persist
-from tests.cli.support import COMMAND, reports_in, run, wait_for
+from tests.cli.support import COMMAND, run, wait_for
 from tests.store.sync.s3 import Server
 from tests.store.sync.support import fill, omitted, reasons, sync
+from tests.support import reports_in
 
 pytestmark = pytest.mark.heavy
 

@@ -9,8 +9,9 @@ import pytest
 
 from canonrep import Budget, Reporter, Spool, encode, persist
 from canonrep.reporting import runs
-from tests.cli.support import COMMAND, damage, reports_in, run, store, wait_for
+from tests.cli.support import COMMAND, damage, run, store, wait_for
 from tests.store.sync.support import fill, omitted, reasons, statuses, sync
+from tests.support import reports_in
 
 
 @pytest.fixture
