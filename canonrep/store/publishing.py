@@ -19,8 +19,8 @@ from canonrep.store.budget.admission import Admission
 from canonrep.store.budget.limits import Budget, Excess
 from canonrep.store.fs import failures, partials, syscalls
 from canonrep.store.fs.folders import Folders
-from canonrep.store.fs.head_start import WORTH_A_THREAD, HeadStart
 from canonrep.store.fs.partials import Partial
+from canonrep.store.head_start import HeadStart, start_in_turn
 from canonrep.store.journal import writer
 from canonrep.store.journal.accounts import Tally
 from canonrep.store.journal.index import Lookups
@@ -31,6 +31,8 @@ from canonrep.store.maintenance.upkeep import Upkeep
 from canonrep.store.names import SUFFIX, labelled_id
 
 _ATTEMPTS = 100
+# For a report of fewer bytes, starting a thread costs about as much as it saves.
+_WORTH_A_THREAD = 2**19
 # Tells a file from a later one of the same name. It is None for no file.
 Version = tuple[int, int] | None
 
@@ -56,7 +58,6 @@ class Offer:
     ) -> None:
         self.candidate = candidate
         self.data = candidate.data
-        self.schema = schema
         self.id = id
         self.priority = priority
         self.owner = owner
@@ -65,9 +66,12 @@ class Offer:
         self.labels = labels
         self.counts_failure = counts_failure
         self.sha256 = ""
-        self._early: HeadStart[str] | None = None
-        if len(self.data) >= WORTH_A_THREAD:
-            self._early = HeadStart(lambda: sha256(candidate.data).hexdigest()).start()
+        self._scan = HeadStart(lambda: candidate.verify(schema))
+        self._hash = HeadStart(lambda: sha256(candidate.data).hexdigest())
+        if len(self.data) >= _WORTH_A_THREAD:
+            # Another thread scans while this one writes, and the first to be free hashes. A schema
+            # can run the caller's code, which stays on the caller's thread.
+            start_in_turn([self._scan, self._hash] if schema is None else [self._hash])
 
     @property
     def amount(self) -> Tally:
@@ -81,8 +85,9 @@ class Offer:
     def check(self) -> None:
         """Scan and hash the bytes, once however often the write starts again."""
         if not self.sha256:
-            self.candidate.verify(self.schema)
-            self.sha256 = self._early.result() if self._early else sha256(self.data).hexdigest()
+            digest = self._hash.result()
+            self._scan.result()
+            self.sha256 = digest
             if not self.id:
                 labels = self.own_labels
                 self.id = labelled_id(self.sha256, labels) if labels else self.sha256
@@ -240,8 +245,6 @@ class Publisher:
         folders, offer = self._folders, self._offer
         with OwnJournal(folders) as journal, Partial(folders, journal.new_token()) as partial:
             partial.write(offer.data)
-            if len(offer.data) >= WORTH_A_THREAD and not offer.sha256:
-                partial.start_sync()  # The check is then done while the disk is waited for.
             was_named = bool(offer.id)
             offer.check()
             if not was_named and self._file_in_place():
@@ -291,8 +294,8 @@ class Publisher:
             is_charged = True
             # With all of them under way before the first sync, the others have little left to do.
             journal.start_writeback()
-            for file in (journal, partial) if partial.is_syncing else (partial, journal):
-                file.sync()
+            partial.sync()
+            journal.sync()
             if self._admission is not None:
                 self._admission.sync()
             made_receipt = remembers and receipts.remember(folders, charge.id, charge.sha256)

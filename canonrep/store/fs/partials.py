@@ -10,7 +10,6 @@ from collections.abc import Iterable
 
 from canonrep.store.fs import failures, syscalls
 from canonrep.store.fs.folders import Folders
-from canonrep.store.fs.head_start import HeadStart
 
 PREFIX = "partial."
 # An empty file may be one whose writer has yet to lock it.
@@ -22,13 +21,12 @@ _MOST_PIECES = 4
 
 
 class Partial:
-    __slots__ = ("_early", "_folders", "_name", "file", "size", "token")
+    __slots__ = ("_folders", "_name", "file", "size", "token")
 
     def __init__(self, folders: Folders, token: str = "") -> None:
         self.token = token or os.urandom(8).hex()
         self._name = PREFIX + self.token
         self._folders = folders
-        self._early: HeadStart[None] | None = None
         self.size = 0
         self.file = folders.open(folders.meta, self._name, syscalls.CREATE_NEW)
         try:
@@ -51,22 +49,9 @@ class Partial:
             syscalls.start_writeback(fd)
         self.size += len(data)
 
-    def start_sync(self) -> None:
-        """Let another thread begin what `sync` will finish. Nothing may be written after this."""
-        self._early = HeadStart(lambda: syscalls.sync(self.file.fd))
-        self._early.start()
-
-    @property
-    def is_syncing(self) -> bool:
-        return self._early is not None
-
     def sync(self) -> None:
-        fd = self.file.fd
-        if self._early is None:
-            syscalls.sync(fd)
-        else:
-            self._early.result()
-        syscalls.check_close(fd)
+        syscalls.sync(self.file.fd)
+        syscalls.check_close(self.file.fd)
 
     def link(self, folder: int, name: str) -> bool:
         """Give the file its name, or return False if another file has it."""
@@ -99,12 +84,7 @@ class Partial:
     def abandon(self) -> None:
         """Leave the file to recovery, as a writer's death would."""
         with failures.ignored():
-            self._close()
-
-    def _close(self) -> None:
-        if self._early is not None:
-            self._early.cancel()
-        self.file.close()
+            self.file.close()
 
     def __enter__(self) -> "Partial":
         return self
@@ -113,7 +93,7 @@ class Partial:
         if self.file.fd >= 0:
             try:
                 # Closed first, because NFS keeps an open file that is unlinked under another name.
-                self._close()
+                self.file.close()
                 syscalls.unlink(self._folders.meta, self._name)
             except OSError as error:
                 if not failures.is_system(error):
