@@ -16,7 +16,7 @@ from operator import attrgetter
 from canonrep.analysis.run_facts import RunFacts
 from canonrep.formats.envelope import Report
 from canonrep.formats.rows import Row
-from canonrep.reading import Filter, ListedReport, Reader, RowBatch, by_ids
+from canonrep.reading import Filter, ListedReport, Reader, RowBatch, by_ids, charge_test
 from canonrep.runs import run_id
 from canonrep.store import Charge, Cursor, Segment, Streams, store_of
 
@@ -44,7 +44,8 @@ class Follower:
         self._wanted = wanted
         self._of_any_run = replace(wanted, runs=())  # For rows, whose segments are chosen by run.
         self._is_shown = is_shown
-        self._tails = [store_of(spool).follow() for spool in reader.spools]
+        may_pass = charge_test(by_ids(wanted))
+        self._tails = [store_of(spool).follow(may_pass) for spool in reader.spools]
         self._seen: set[tuple[str, str]] = set()
         self._cursors: defaultdict[Segment, Cursor] = defaultdict(Cursor)
 
@@ -107,8 +108,7 @@ class Follower:
         if len(self._tails) > 1:
             charges = [charge for charge in charges if (charge.id, charge.sha256) not in self._seen]
             self._seen.update((charge.id, charge.sha256) for charge in charges)
-        wanted = by_ids(self._wanted)
-        return [each for each in map(ListedReport.of, charges) if each.may_pass(wanted)]
+        return [*map(ListedReport.of, charges)]
 
     def _new_batches(self, streams: Streams, segment: Segment) -> Iterator[RowBatch]:
         """Hold no file open between batches: a merge of a thousand ranks would run out of them."""

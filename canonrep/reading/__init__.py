@@ -28,7 +28,7 @@ from canonrep.reading.metric_names import (
 from canonrep.reading.metric_table import FIXED_COLUMNS, MetricTable, Ranks, no_such_metric
 from canonrep.reading.overview import Overview, overview_of
 from canonrep.reading.reader import Place, Reader, RowBatch, by_ids
-from canonrep.reading.report_index import ListedReport, ReportIndex
+from canonrep.reading.report_index import ListedReport, ReportIndex, charge_test
 from canonrep.reading.reports import UNKNOWN_LIMIT, Damage, Stored, from_bytes
 from canonrep.reading.run_log import read_history
 
@@ -57,6 +57,7 @@ __all__ = [
     "Stored",
     "Summary",
     "by_ids",
+    "charge_test",
     "chosen_metrics",
     "connect",
     "divergence_in",

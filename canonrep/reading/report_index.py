@@ -54,6 +54,10 @@ class ListedReport(Struct, gc=False):
     def is_labelled_document(self) -> bool:
         return self.charge is not None and is_labelled_document(self.charge)
 
+    @property
+    def attempt(self) -> int | None:
+        return _whole_or_none(((self.charge and self.charge.labels) or {}).get("attempt"))
+
     def may_pass(self, wanted: Filter) -> bool:
         if self.run is None:
             return not (self.is_labelled_document and wanted.needs_envelope)
@@ -71,7 +75,8 @@ class ReportIndex:
         self._store = store_of(spool)
         self._on_damage = on_damage
         self._filtered_passes = 0
-        self._other_kinds: set[str | int] = set()  # Of the reports that `notable` passed over.
+        # The owner, attempt and kind of the reports that `notable` passed over.
+        self._passed_over: set[tuple[str, str | int | None, str | int]] = set()
         self._count: int | None = None
         self._placed: dict[str, ListedReport] = {}
 
@@ -81,7 +86,8 @@ class ReportIndex:
 
         def is_notable(charge: Charge) -> bool:
             if not (found := _is_notable(charge)) and charge.owner and charge.labels:
-                self._other_kinds.add(charge.labels["kind"])
+                labels = charge.labels
+                self._passed_over.add((charge.owner, labels.get("attempt"), labels["kind"]))
             return found
 
         return self._inventory(ByLabels(is_notable), latest=1)
@@ -94,6 +100,16 @@ class ReportIndex:
 
     def notable_of(self, run: str) -> list[ListedReport]:
         return self._notable_by_run.get(run, [])
+
+    def writers(self, run: str, kinds: Collection[str]) -> set[tuple[int | None, int]]:
+        """Return the attempt and rank of a run's reports of these kinds, without listing them all.
+
+        The attempt is None if the journal does not tell it. A writer may have none of them left.
+        """
+        notable = (each for each in self.notable_of(run) if each.kind in (None, *kinds))
+        found = {(each.attempt, each.rank) for each in notable}
+        others = self._others_by_run.get(run, ())
+        return found | {(attempt, rank) for attempt, rank, kind in others if kind in kinds}
 
     def count(self) -> int:
         if self._count is None:
@@ -173,15 +189,26 @@ class ReportIndex:
         if "all" in vars(self) or is_small or self._filtered_passes == _MOST_FILTERED_PASSES:
             return self._all_by_run
         self._filtered_passes += 1
-        inventory = self._inventory(_where(lambda c: ListedReport.of(c).may_pass(wanted), wanted))
+        inventory = self._inventory(_where(charge_test(wanted), wanted))
         return self._by_run(_listing(inventory))
 
     def _wants_only_notable(self, wanted: Filter) -> bool:
         """Tell whether only notable reports can pass, as far as that is known without a pass."""
-        return bool(wanted.kinds) and (
-            _NOTABLE_KINDS.issuperset(wanted.kinds)
-            or ("notable" in vars(self) and self._other_kinds.isdisjoint(wanted.kinds))
-        )
+        if _NOTABLE_KINDS.issuperset(wanted.kinds) or "notable" not in vars(self):
+            return bool(wanted.kinds) and _NOTABLE_KINDS.issuperset(wanted.kinds)
+        by_run = self._others_by_run
+        others = (other for run in wanted.runs or by_run for other in by_run.get(run, ()))
+        return not any(kind in wanted.kinds for _, _, kind in others)
+
+    @cached_property
+    def _others_by_run(self) -> dict[str, list[tuple[int | None, int, str | int]]]:
+        """The attempts, ranks and kinds of the reports that are not notable."""
+        _ = self.notable
+        by_run = defaultdict(list)
+        for owner, attempt, kind in self._passed_over:
+            if writer := parse_owner(owner):
+                by_run[writer[0]].append((_whole_or_none(attempt), writer[1], kind))
+        return dict(by_run)
 
     @cached_property
     def _notable_by_run(self) -> _ByRun:
@@ -237,6 +264,21 @@ class ReportIndex:
         path = self._store.path_of(id)
         message = str(error) if str(path) in str(error) else f"{path}: {error}"
         return Damage(id, path, message, writer[0] if (writer := parse_owner(owner)) else None)
+
+
+def charge_test(wanted: Filter) -> Callable[[Charge], bool]:
+    """Return `ListedReport.may_pass` for charges. It is quick to turn down another run's."""
+
+    def may_pass(charge: Charge) -> bool:
+        if (writer := parse_owner(charge.owner)) and not wanted.passes_writer(*writer):
+            return False
+        return ListedReport.of(charge).may_pass(wanted)
+
+    return may_pass
+
+
+def _whole_or_none(label: object) -> int | None:
+    return label if isinstance(label, int) else None
 
 
 def _where(test: Callable[[Charge], bool], wanted: Filter) -> Callable[[Charge], bool]:

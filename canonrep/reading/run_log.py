@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import cached_property
 
 from canonrep.formats.envelope import RawReport
 from canonrep.formats.metric_columns import REPORT_KINDS, RankLog, Wanted, read_rank
+from canonrep.reading.attempts import id_of
 from canonrep.reading.filters import Filter
 from canonrep.reading.history import History, Stage, history_from, judge_stages
 from canonrep.reading.metric_names import is_the_loss, is_training_loss
@@ -14,6 +16,7 @@ from canonrep.reading.report_index import ListedReport
 from canonrep.store import Segment, Streams
 
 _Writer = tuple[int, int]  # The merged number of an attempt, and a rank.
+_Listing = defaultdict[tuple[int | None, int], list[list[ListedReport]]]
 
 
 def read_history(
@@ -78,8 +81,11 @@ class RunLog:
     def _stages(self) -> dict[tuple[int, int], Stage]:
         """Judge the stages by the lowest ranks, up to the first that logs a training loss."""
         if len(self._ranks) == 1:
-            [(attempt, [lowest, *_])] = self._ranks.items()
-            logs = self._kept[attempt, lowest] = self._read(attempt, lowest, self._wanted)
+            [(attempt, ranks)] = self._ranks.items()
+            for rank in ranks:
+                logs = self._kept[attempt, rank] = self._read(attempt, rank, self._wanted)
+                if logs:
+                    break
             if len(logs) <= 1:  # A lone stage has none before it, so no metric need be counted.
                 return judge_stages(logs, is_alone=True)
         logs = []
@@ -99,7 +105,8 @@ class RunLog:
         for rank in self._ranks[attempt]:
             if only not in (None, rank) or (names and names <= taken):
                 continue
-            logs = self._kept.get((attempt, rank)) or self._read(attempt, rank, wanted)
+            if (logs := self._kept.get((attempt, rank))) is None:
+                logs = self._read(attempt, rank, wanted)
             yield from logs
             taken.update(*(log.columns for log in logs))
             if until_the_loss and any(map(is_the_loss, taken)):
@@ -112,33 +119,40 @@ class RunLog:
 
 
 class _Reports:
-    """A run's reports that hold metrics, opened when their writer's turn comes."""
+    """A run's reports that hold metrics, listed and opened when their writer's turn comes."""
 
     def __init__(self, reader: Reader, run: str) -> None:
         self._reader = reader
         self._wanted = Filter(runs=[run], kinds=REPORT_KINDS)
         self._opened: defaultdict[_Writer, list[RawReport]] = defaultdict(list)
-        # For each spool. None is for reports whose journals do not tell their attempt.
-        self._listed: defaultdict[_Writer | None, list[list[ListedReport]]] = defaultdict(
-            lambda: [[] for _ in reader.indexes]
-        )
-        for place, index in enumerate(reader.indexes):
-            for listed in index.candidates(by_ids(self._wanted)):
-                attempt = ((listed.charge and listed.charge.labels) or {}).get("attempt")
-                writer = (attempt, listed.rank) if isinstance(attempt, int) else None
-                self._listed[writer][place].append(listed)
-        if None in self._listed or reader.is_merged(run):
-            self._listed.clear()
+        # By whether it is of rank 0 alone. Each has a writer's reports in each spool.
+        self._listings: dict[bool, _Listing] = {}
+        found = {each for of in reader.indexes for each in of.writers(id_of(run), REPORT_KINDS)}
+        self._unopened = {(attempt, rank) for attempt, rank in found if attempt is not None}
+        if len(self._unopened) < len(found) or reader.is_merged(run):
+            self._unopened.clear()  # Only the reports themselves tell whose they are.
             for stored in reader.reports(self._wanted):
                 if stored.envelope and (place_of := reader.place_of(stored)):
                     self._opened[place_of[1], stored.envelope.rank].append(stored.envelope)
 
     @property
     def writers(self) -> list[_Writer]:
-        return [*self._opened, *filter(None, self._listed)]
+        return [*self._opened, *self._unopened]
 
     def of(self, writer: _Writer) -> list[RawReport]:
-        if writer not in self._listed:
+        if writer not in self._unopened:
             return self._opened.get(writer, [])
-        found = self._reader.open_by_time(self._listed[writer], self._wanted)
+        # Most histories need only rank 0, which has a small share of a large job's reports.
+        is_first = writer[1] == 0 and False not in self._listings
+        if is_first not in self._listings:
+            self._listings[is_first] = self._list([range(1)] if is_first else [])
+        found = self._reader.open_by_time(self._listings[is_first][writer], self._wanted)
         return [stored.envelope for stored in found if stored.envelope]
+
+    def _list(self, ranks: list[range]) -> _Listing:
+        indexes, wanted = self._reader.indexes, replace(by_ids(self._wanted), ranks=ranks)
+        listing: _Listing = defaultdict(lambda: [[] for _ in indexes])
+        for place, index in enumerate(indexes):
+            for listed in index.candidates(wanted):
+                listing[listed.attempt, listed.rank][place].append(listed)
+        return listing

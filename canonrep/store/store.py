@@ -372,8 +372,8 @@ class Store:
 
         return self.run_reading("read the spool", work)
 
-    def follow(self) -> "JournalTail":
-        return JournalTail(self)
+    def follow(self, where: Where | None = None) -> "JournalTail":
+        return JournalTail(self, where)
 
     def read(self, id: str) -> bytes:
         id = checked_id(id)
@@ -423,9 +423,9 @@ class Store:
 
 
 class JournalTail:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, where: Where | None) -> None:
         self._store = store
-        self._new = NewReports()
+        self._new = NewReports(where)
 
     def new_reports(self) -> list[Charge]:
         """Return the reports that were stored since the last call, oldest first."""

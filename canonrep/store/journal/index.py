@@ -148,9 +148,10 @@ class Lookups:
 
 
 class NewReports:
-    """Gives each stored report once, however often the journals are folded meanwhile."""
+    """Gives once each stored report that passes `where`, however often the journals are folded."""
 
-    def __init__(self) -> None:
+    def __init__(self, where: Callable[[Charge], bool] | None) -> None:
+        self._where = where
         self._bookmark = _Bookmark()
         self._seen: set[int] = set()
         self._waiting: dict[str, Charge] = {}
@@ -175,7 +176,7 @@ class NewReports:
         journals = Journals(folders)
         if not self._bookmark.holds_for(folders, journals):
             self._bookmark = _Bookmark()
-        for charge in self._bookmark.new_charges(folders, journals):
+        for charge in filter(self._where, self._bookmark.new_charges(folders, journals)):
             if hash((charge.id, charge.sha256)) not in self._seen:
                 self._waiting[charge.partial] = charge
         # A follower lives long, and each release is of use to it only once.
