@@ -4,7 +4,7 @@ import errno
 import hashlib
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from operator import methodcaller
 
@@ -190,6 +190,13 @@ class SpoolEndpoint:
                 raise ItemError(str(error), errno=error.errno) from None
             raise
         return [piece.after(piece.stop - size) for piece, size in sizes if size]
+
+    def summarise(self, segment: Segment, size: int, original: "SpoolEndpoint | None") -> None:
+        """Take the summary from the `original`, if that has one. It must have the same bytes."""
+        known = None
+        with suppress(SpoolError):
+            known = original._streams.summary(segment) if original else None
+        self._streams.summarise(segment, size, known)
 
     def has_only(self, piece: Piece, since: int) -> bool:
         """Tell whether `piece` holds all our rows from the offset `since` to its own end."""

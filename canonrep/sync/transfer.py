@@ -5,10 +5,11 @@ finishes the job. What may leave the source is decided in pruning.py.
 """
 
 import errno
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 
 from canonrep.errors import BudgetError, Error, SpoolError
 from canonrep.store import Segment
@@ -170,20 +171,28 @@ class Sync:
             return
         if self._rows_there is None or self._lists_again:
             self._rows_there = self._destination.list_rows(ignore, ignore)
-        there = self._rows_there
-        moved: list[tuple[int, int]] = []
+        there, before = self._rows_there, self._rows_there.copy()
+        moved: list[tuple[Segment, int, int]] = []  # Each piece's rows and bytes.
 
         def move(starts: dict[Segment, int]) -> None:
             for pieces in self._source.fetch_rows(starts, result.add_problem):
                 new = self._destination.store_rows(pieces, there)
-                moved.extend((piece.data.count(b"\n"), len(piece.data)) for piece in new)
+                moved.extend((p.segment, p.data.count(b"\n"), len(p.data)) for p in new)
                 there.update((piece.segment, piece.stop) for piece in pieces)
 
         try:
             run_by_rank(move, there, offered, self._jobs, result.add_problem)
         finally:
-            result.streams.rows += sum(rows for rows, _ in moved)
-            result.streams.bytes += sum(size for _, size in moved)
+            result.streams.rows += sum(rows for _, rows, _ in moved)
+            result.streams.bytes += sum(size for _, _, size in moved)
+        # Before the pruning, which takes the source's summaries away.
+        if moved and isinstance(self._destination, SpoolEndpoint):
+            # Only a segment that came in one piece is known to have no blank where damage was.
+            whole = {segment for segment, _, size in moved if size == segment.size}
+            source = self._source if isinstance(self._source, SpoolEndpoint) else None
+            for segment in _worth_a_summary(offered, before, there):
+                original = source if segment in whole else None
+                self._destination.summarise(segment, there[segment], original)
         if self._pruner:
             sent = {s: end for s, end in offered.items() if there.get(s, 0) >= end}
             result.streams.pruned_segments += self._pruner.remove_segments(sent, result.add_problem)
@@ -213,6 +222,22 @@ class Sync:
                     raise
                 return etag_of(data) == remote.etag
         return None
+
+
+def _worth_a_summary(
+    offered: Iterable[Segment], before: dict[Segment, int], now: dict[Segment, int]
+) -> Iterator[Segment]:
+    """Yield the segments whose copies have doubled in a pass, or that a new segment has ended.
+
+    A copy cannot tell when its writer has finished. To summarise each one that grew would make
+    every pass of a watch read whole segments.
+    """
+    ended = {
+        segment
+        for segment, following in pairwise(sorted(now))
+        if following not in before and following.folder_names == segment.folder_names
+    }
+    return (s for s in offered if s in ended or now.get(s, 0) > 2 * before.get(s, 0))
 
 
 @contextmanager

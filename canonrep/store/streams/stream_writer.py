@@ -94,9 +94,7 @@ class StreamWriter:
     def summarise(self) -> None:
         """Give the segments that have ended their summaries. Readers can do without those."""
         while self.unsummarised:
-            write = partial(summaries.write, segment=self.unsummarised.popleft())
-            with suppress(OSError, MemoryError):
-                self._store.run_reading("summarise a segment of", write)
+            summaries.try_to_write(self._store, self.unsummarised.popleft())
 
     def _segment_for(self, first: int, whole: int) -> _Open:
         """Return the segment that takes a row of `first` bytes. An empty one takes any row."""

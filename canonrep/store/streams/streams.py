@@ -98,6 +98,11 @@ class Streams:
             "read a summary in", partial(summaries.read, segment=segment)
         )
 
+    def summarise(self, segment: Segment, size: int, known: bytes | None = None) -> None:
+        """Try to give a copy of `size` bytes a summary. Its exact original's may be `known`."""
+        if size >= summaries.SMALLEST_BYTES:
+            summaries.try_to_write(self._store, segment, known)
+
     def cursor_near_end(self, segment: Segment, rows: int) -> Cursor:
         """Return a cursor that has at least `rows` rows after it, or else is at the start."""
         cursor = Cursor()

@@ -4,15 +4,18 @@ It is derived, so nothing here is synced and nothing depends on it. A summary th
 of another version, or older than the last change to its segment, reads as absent.
 """
 
+from functools import partial
 from zlib import crc32
 
 from canonrep.formats.metric_columns import SummaryLines
 from canonrep.formats.segment_summaries import summarised
+from canonrep.store.access import SpoolAccess
 from canonrep.store.fs import failures, syscalls
 from canonrep.store.fs.folders import Folders
 from canonrep.store.streams import segments
 from canonrep.store.streams.scanning import Cursor, Scan
 from canonrep.store.streams.segments import SUMMARY, Segment
+from canonrep.support.interrupts import suppress
 
 # A smaller segment is quick to read, and is not worth another file.
 SMALLEST_BYTES = 2**20
@@ -31,11 +34,20 @@ def read(folders: Folders, segment: Segment) -> bytes | None:
     return None
 
 
-def write(folders: Folders, segment: Segment) -> None:
-    """Summarise a segment that has no writer, if it is sound and that is worth while."""
+def try_to_write(store: SpoolAccess, segment: Segment, known: bytes | None = None) -> None:
+    with suppress(OSError, MemoryError):
+        store.run_reading("summarise a segment of", partial(write, segment=segment, known=known))
+
+
+def write(folders: Folders, segment: Segment, known: bytes | None = None) -> None:
+    """Summarise a segment, if it is sound and that is worth while. A later row undoes this.
+
+    `known` is the summary of an exact copy of the segment, at the size that `segment` gives.
+    """
     with segments.open_rows(folders, segment, syscalls.READ) as rows:
-        status, cursor, lines = syscalls.status(rows.fd), Cursor(), None
-        if status.st_size >= SMALLEST_BYTES:
+        status, cursor = syscalls.status(rows.fd), Cursor()
+        lines = known if status.st_size == segment.size else None
+        if lines is None and status.st_size >= SMALLEST_BYTES:
             with Scan(folders, segment, cursor) as scan:
                 batches = (span.data for span in scan.spans())
                 lines = summarised(batches, int(status.st_size * LARGEST_SHARE))
