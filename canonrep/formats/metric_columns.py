@@ -5,11 +5,12 @@ rows is spent here. It hides nothing and settles nothing: reading/history.py doe
 """
 
 import functools
+import struct
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, compress, islice, repeat
-from operator import is_not, lt
+from operator import countOf, is_not, itemgetter, lt
 from typing import Any, ClassVar, NamedTuple, TypedDict
 
 import msgspec
@@ -77,6 +78,11 @@ class RankLog:
         # that gave none. Their steps are 0 until the history places them.
         self.early: list[int] = []
         self.unplaced: list[int] = []
+
+
+def steps_at(steps: "array[int]", rows: "array[int]") -> "array[int]":
+    """Return the steps of a column's rows. If it has every row, that is the same object."""
+    return steps if len(rows) == len(steps) else array("q", [steps[row] for row in rows])
 
 
 class _Line(Struct, gc=False):
@@ -291,10 +297,10 @@ def _columns_below(
     above: str, rows: "array[int]", values: list[Any], test: Callable[[str], bool]
 ) -> Iterator[tuple[str, Column]]:
     """Yield the numbers in those of `values` that are objects. Nested keys join with a slash."""
-    if set(map(type, values)) != {dict}:
+    if _types_in(values) != {dict}:
         rows, values = _kept(rows, values, [type(value) is dict for value in values])
     for key, key_rows, items in _by_key(rows, values):
-        name, kinds = above + key, set(map(type, items))
+        name, kinds = above + key, _types_in(items)
         if dict in kinds:
             yield from _columns_below(name + "/", key_rows, items, test)
         if kinds != {dict} and test(name):
@@ -307,6 +313,9 @@ def _by_key(
     rows: "array[int]", objects: list[dict[str, Any]]
 ) -> Iterator[tuple[str, "array[int]", list[Any]]]:
     keys, filled = sorted(set().union(*objects)), sum(map(len, objects))
+    if filled == len(keys) * len(objects):
+        yield from ((key, rows, [*map(itemgetter(key), objects)]) for key in keys)
+        return
     if filled >= len(keys) * len(objects) * _SPARSE:
         for key in keys:
             yield key, rows, [*map(dict.get, objects, repeat(key))]
@@ -319,7 +328,15 @@ def _by_key(
     yield from ((key, *found) for key, found in sparse.items())
 
 
+def _types_in(items: list[Any]) -> set[type]:
+    """Most columns have one type, and counting that is quicker than building a set."""
+    is_uniform = items and countOf(map(type, items), type(items[0])) == len(items)
+    return {type(items[0])} if is_uniform else set(map(type, items))
+
+
 def _numbers(rows: "array[int]", items: list[Any], kinds: set[type]) -> Column:
+    if kinds == {float}:  # This takes half the time of giving `array` the list.
+        return Column(rows, array("d", struct.pack(f"{len(items)}d", *items)))
     if not kinds <= {float, int, type(None)}:
         items = [*map(number_in, items)]
     if not kinds <= {float, int}:

@@ -5,6 +5,7 @@ lay between them. The rows are read as a segment's are. So a summary settles not
 reads one decides whether the points that it lacks could matter.
 """
 
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, pairwise
@@ -12,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from canonrep.formats.metric_columns import Gap, Gaps, RankLog, Wanted, read_rank, rises
+from canonrep.formats.metric_columns import Gap, Gaps, RankLog, Wanted, read_rank, rises, steps_at
 from canonrep.formats.metric_values import MAIN_KINDS, spelled
 from canonrep.formats.rows import first_seq
 from canonrep.formats.stages import OwnAxis, StageStart
@@ -72,9 +73,9 @@ def _rows_of(log: RankLog) -> Iterator[_Row]:
         yield {"kind": MAIN_KINDS[0], "payload": payload, field: step, "time": log.times[row]}
 
 
-def _thinned(log: RankLog, rows: Sequence[int], unknown: set[int]) -> tuple[list[int], list[Gap]]:
+def _thinned(log: RankLog, rows: "array[int]", unknown: set[int]) -> tuple[list[int], list[Gap]]:
     """Return the places of the points that stay: where the steps begin or cease to rise."""
-    steps = [*map(log.steps.__getitem__, rows)]
+    steps = steps_at(log.steps, rows)
     kept = {0, len(steps) - 1}
     if unknown or not rises(steps):
         for place, (step, following) in enumerate(pairwise(steps)):

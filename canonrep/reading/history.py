@@ -20,7 +20,7 @@ from itertools import chain, groupby, pairwise
 from operator import itemgetter
 from typing import NamedTuple
 
-from canonrep.formats.metric_columns import Column, RankLog, Wanted, rises
+from canonrep.formats.metric_columns import Column, RankLog, Wanted, rises, steps_at
 from canonrep.formats.metric_values import AFTER
 from canonrep.reading.curves import Curve, Piece, Summary
 from canonrep.reading.metric_names import is_counter, is_evaluation, is_training_loss
@@ -203,7 +203,8 @@ def history_from(
     for key in sorted({*stages, *by_stage}):
         of_stage, columns = by_stage.get(key, ([], {}))
         # A rank above those that were judged may have a stage of its own.
-        stage = stages.get(key) or Stage(key[0], history.trains.get(key[0]), None)
+        said = next((log.start.trains for log in of_stage if log.start), history.trains.get(key[0]))
+        stage = stages.get(key) or Stage(key[0], said, None)
         trains = stage.trains is not False
         if stage.first_step is not None:
             placer.rewind(stage.first_step)
@@ -216,7 +217,7 @@ def history_from(
             # The metrics of one row share their steps.
             known = gathered.get((log, len(rows)))
             if known is None or known[0] != rows:
-                known = gathered[log, len(rows)] = rows, _at(steps[log], rows)
+                known = gathered[log, len(rows)] = rows, steps_at(steps[log], rows)
             pieces[name].append(Piece(log, trains, *known, values, log.gaps.get(name, ())))
         history.kinds.update(*(log.kinds for log in of_stage))
     _settle_all(history, pieces, own_axis)
@@ -344,7 +345,3 @@ def _curve(points: dict[int, tuple[int, int, float]], pieces: list[Piece]) -> Cu
         columns = array("I", rows), array("q", steps), array("d", values)
         found.append(Piece(pieces[place].log, pieces[place].trains, *columns))
     return Curve(found)
-
-
-def _at(steps: "array[int]", rows: "array[int]") -> "array[int]":
-    return steps if len(rows) == len(steps) else array("q", [steps[row] for row in rows])

@@ -12,6 +12,7 @@ import canonrep
 from canonrep import ConfigError, Reporter
 from tests.cli.support import json_lines, run
 from tests.reading.random_runs import clock_set_back
+from tests.reading.support import write_rows
 
 
 def attempt(spool, rows, *, crashes=False, name="run", **options):
@@ -211,3 +212,12 @@ def test_slurms_job_is_shown(spool, monkeypatch):
     assert "gpu07" in json_lines(run("runs", spool, "--json"))[0]["job"].values()
     for command in ("runs", "triage"):
         assert all(word in run(command, spool).stdout for word in ("91 (88_3)", "gpu07"))
+
+
+@pytest.mark.parametrize("kind", ["canonrep.vitals", "metrics"])
+def test_an_evaluation_replaces_nothing_though_rank_0_announced_no_stage(spool, kind):
+    write_rows(spool, [(0, {}, kind)])
+    training = [(None, {"trains": True}, "canonrep.stage"), *losses(range(3))]
+    evaluation = [(None, {"trains": False}, "canonrep.stage"), (2, {"loss": 9.0})]
+    write_rows(spool, training + evaluation, rank=1)
+    assert canonrep.read(spool)["alpha"].summary == {"loss": 1.0, "after/loss": 9.0}
