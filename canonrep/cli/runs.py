@@ -31,6 +31,8 @@ _MOST_METRICS = 4
 _MOST_SETTINGS = 6
 _LONGEST_SETTING = 24
 _MOST_WARNINGS = 3
+# One question is put to this many runs before the next, which keeps its code in the CPU's caches.
+_RUNS_AT_ONCE = 20
 
 _Columns = list[tuple[str, list[Any]]]  # Each title, and its cells.
 
@@ -114,11 +116,13 @@ def _read(reader: Reader, wanted: sweep.RunFilter) -> list[RunFacts]:
     found = []
     with ProgressBar("Reading runs") as bar:
         every = facts_of(reader)
-        for done, run in enumerate(every, 1):
-            if wanted.passes(run):
-                _ = run.status, run.step, run.config
-                found.append(run)
-            bar.update(done, len(every))
+        for start in range(0, len(every), _RUNS_AT_ONCE):
+            some = [*filter(wanted.passes, every[start : start + _RUNS_AT_ONCE])]
+            for attribute in ("status", "summary", "step", "config"):
+                for run in some:
+                    getattr(run, attribute)
+            found += some
+            bar.update(min(start + _RUNS_AT_ONCE, len(every)), len(every))
     if not every:
         warn(f"there is no run in {reader.where}; only a Reporter's reports belong to a run")
     elif not found:

@@ -1,5 +1,6 @@
 """Whether a run's training loss ran away, and from which step."""
 
+import functools
 import itertools
 import math
 import statistics
@@ -52,6 +53,7 @@ def may_have_diverged(history: History) -> bool:
     return any(_may_have_diverged(curves[name], curves) for name in judged)
 
 
+@functools.lru_cache(2**14)
 def bears_on_divergence(name: str) -> bool:
     return is_loss(name) or is_gradient_norm(name)
 

@@ -31,6 +31,7 @@ _GRADIENT_NORM = re.compile(r"grad.*norm|(?<![a-z])gnorm", re.IGNORECASE)
 _Tier = IntEnum("_Tier", "THE_LOSS THE_SCORE THE_EVALUATION PART EVALUATION OTHER BOOKKEEPING")
 
 
+@functools.lru_cache(2**14)
 def is_loss(name: str) -> bool:
     words = _words(name)
     return any(map(_LOSS_WORD.fullmatch, words)) and _NO_LOSS.isdisjoint(words)

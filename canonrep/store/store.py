@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -382,9 +382,9 @@ class Store:
     def read_many(self, charges: Iterable[Charge]) -> Iterator[tuple[Charge, bytes | SpoolError]]:
         remaining = iter(charges)
 
-        def read_some(folders: Folders) -> list[tuple[Charge, bytes | SpoolError]]:
+        def read_some(first: Charge, folders: Folders) -> list[tuple[Charge, bytes | SpoolError]]:
             found, size = [], 0
-            for charge in islice(remaining, most):
+            for charge in chain([first], islice(remaining, most - 1)):
                 found.append((charge, survey.read_report(folders, charge)))
                 if (size := size + charge.size) >= _READ_BATCH_BYTES:
                     break
@@ -392,8 +392,8 @@ class Store:
 
         # Few at first, for a caller that stops early.
         most = 1
-        while batch := self.run_reading("read the spool", read_some):
-            yield from batch
+        for first in remaining:
+            yield from self.run_reading("read the spool", partial(read_some, first))
             most = min(most * 2, _READ_BATCH_REPORTS)
 
     def read_unknown(self, id: str, limit: int) -> bytes:

@@ -1,5 +1,7 @@
 """Only the reports that a question needs are opened."""
 
+import contextlib
+
 import pytest
 
 import canonrep
@@ -7,6 +9,7 @@ from canonrep import Reporter
 from canonrep.reading import report_index
 from canonrep.reading.reader import Filter, Reader
 from canonrep.store import Store
+from canonrep.store.fs import syscalls
 from tests.cli.support import json_lines, run, store
 
 
@@ -57,3 +60,31 @@ def test_every_way_of_listing_gives_the_same_reports(spool, opened, monkeypatch)
     # The first passes are filtered, and the later ones use the listing of all reports.
     first, *later = ([stored.id for stored in reader.reports(wanted)] for _ in range(4))
     assert (len(first), first[1], later) == (2, unlabelled, [first] * 3)
+
+
+def test_following_a_run_looks_at_no_file_of_another(spool, opened, monkeypatch):
+    others = {f"{report.id}.json" for report in canonrep.read(spool)["alpha"].reports()}
+    looked_at, look = set(), syscalls.look
+    monkeypatch.setattr(syscalls, "look", lambda at, name: looked_at.add(name) or look(at, name))
+    assert len(list(canonrep.read(spool).follow("beta"))) == len(others) == 12
+    assert looked_at.isdisjoint(others)
+
+
+def test_triage_lists_and_opens_the_metrics_of_rank_0_alone_if_it_has_the_loss(spool, monkeypatch):
+    with contextlib.ExitStack() as stack:
+        for rank in range(3):
+            reporter = stack.enter_context(Reporter(spool, run="job", rank=rank, world_size=3))
+            for step, loss in enumerate([1.0, 0.5, 0.4, 1e9]):
+                reporter.report("metrics", {"loss": loss, f"own{rank}": step}, step=step)
+    monkeypatch.setattr(report_index, "_FEW_REPORTS", 0)
+    ranks, listing = set(), report_index._listing
+
+    def noting(inventory):
+        found = listing(inventory)
+        ranks.update(each.rank for each in found if each.kind == "metrics")
+        return found
+
+    monkeypatch.setattr(report_index, "_listing", noting)
+    [verdict] = json_lines(run("triage", spool, "--json"))
+    assert (verdict["divergence"]["step"], ranks) == (3, {0})
+    assert canonrep.read(spool)["job"].summary == {"loss": 1e9, "own0": 3, "own1": 3, "own2": 3}
