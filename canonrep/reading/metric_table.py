@@ -214,12 +214,12 @@ def _rank_of(piece: Piece) -> int:
     return piece.log.rank
 
 
-def _aligned(curves: dict[str, Curve]) -> dict[str, list[Any]]:
+def _aligned(curves: dict[str, Curve]) -> dict[str, Sequence[Any]]:
     """Return one rank's curves as columns of equal length. A row has its latest point's time."""
     # Metrics that were logged together have the same rows, and need to be looked at only once.
     distinct = {tuple(id(piece.rows) for piece in curve.pieces): curve for curve in curves.values()}
     longest, *others = sorted(distinct.values(), key=lambda curve: -len(curve.steps))
-    steps, attempts, times = [*longest.steps], longest.attempts, longest.times
+    steps, attempts, times = longest.steps, longest.attempts, longest.times
     if others:
         latest = dict(zip(steps, zip(attempts, times, strict=True), strict=True))
         for curve in others:
@@ -227,17 +227,19 @@ def _aligned(curves: dict[str, Curve]) -> dict[str, list[Any]]:
                 latest[step] = max(latest.get(step, (0, "")), (attempt, time))
         steps = sorted(latest)
         attempts, times = [latest[step][0] for step in steps], [latest[step][1] for step in steps]
-    columns: dict[str, list[Any]] = {"step": steps, "time": times, "attempt": attempts}
+    columns: dict[str, Sequence[Any]] = {"step": steps, "time": times, "attempt": attempts}
     for column, curve in curves.items():
+        values: Sequence[Any] = curve.values
         # JSON has no number for NaN. One that is there makes the sum not finite.
-        values = [*(curve.values if isfinite(sum(curve.values)) else map(spelled, curve.values))]
+        if not isfinite(sum(values)):
+            values = [*map(spelled, values)]
         if len(values) < len(steps):
             values = [*map(dict(zip(curve.steps, values, strict=True)).get, steps)]
         columns[column] = values
     return columns
 
 
-def _cut(columns: dict[str, list[Any]]) -> Iterable[dict[str, Any]]:
+def _cut(columns: dict[str, Sequence[Any]]) -> Iterable[dict[str, Any]]:
     rows = max(_CELLS_IN_A_LINE // len(columns), 16)
     for start in range(0, len(columns["step"]), rows):
-        yield {name: cells[start : start + rows] for name, cells in columns.items()}
+        yield {name: [*cells[start : start + rows]] for name, cells in columns.items()}
