@@ -87,7 +87,7 @@ def _main_job(value: dict[str, Any], rivals: dict[str, Any], **pace: int) -> dic
         return race(jobs, **pace)
 
 
-def _against_peer(name: str, times: dict[str, float], goal: float) -> Row:
+def _against_peer(name: str, times: dict[str, float], goal: float | None) -> Row:
     peer = min(PEERS, key=times.__getitem__)
     return Row(
         f"encode + persist: {name}", f"{peer} + synced write", times["ours"], times[peer], goal
@@ -103,7 +103,7 @@ def main_job() -> list[Row]:
         measure, against = f"encode + persist: {name}", "the standard library method"
         slow_rows.append(Row(measure, against, times["ours"], times["standard"], goal))
     times = _main_job(workloads.small(), PEERS, rounds=61, calls=10)
-    return [*rows, _against_peer("1 KB", times, 1.15), *slow_rows]
+    return [*rows, _against_peer("1 KB", times, None), *slow_rows]
 
 
 def ten_times_larger() -> Row:

@@ -7,8 +7,9 @@ import sys
 import textwrap
 from typing import Any
 
-from canonrep.analysis.triage import STATES, Culprit, Rank, Verdict, seconds_between, wording
+from canonrep.analysis.triage import STATES, Culprit, Rank, Verdict, wording
 from canonrep.cli.output import plural, safe, say, styled
+from canonrep.formats.envelope import seconds_between
 from canonrep.formats.payloads import Frame
 from canonrep.support.units import duration_text, size_text
 

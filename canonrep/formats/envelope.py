@@ -101,5 +101,13 @@ def parse_timestamp(text: str) -> int:
     return (datetime.fromisoformat(text).replace(tzinfo=UTC) - _EPOCH) // timedelta(microseconds=1)
 
 
+def seconds_between(earlier: str, later: str, unknown: float = 0.0) -> float:
+    """Return `unknown` if either is no time, as in a report that other code wrote."""
+    try:
+        return (datetime.fromisoformat(later) - datetime.fromisoformat(earlier)).total_seconds()
+    except (TypeError, ValueError):
+        return unknown
+
+
 def now_us() -> int:
     return time.time_ns() // 1000

@@ -6,6 +6,7 @@ time, are other runs. Those get the keys `resnet@1`, `resnet@2` and so on, oldes
 run's key is its id.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
@@ -13,9 +14,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from canonrep.errors import SpoolError
-from canonrep.formats.envelope import RawReport, timestamp
+from canonrep.formats.envelope import RawReport, seconds_between, timestamp
 from canonrep.formats.progress import ProgressRecord
-from canonrep.runs import Relation, RunState, StoredLaunch, relation, seconds_between
+from canonrep.runs import Relation, RunState, StoredLaunch, relation
 from canonrep.store import Segment
 
 
@@ -168,7 +169,7 @@ def _is_share_of(share: Share, launch: _Launch) -> bool:
 def _distance(share: Share, other: Share) -> tuple[bool, float]:
     """Spools that saw as many launches number them alike, whatever their hosts' clocks say."""
     numbers = [(each.number, each.state.attempts()[-1]) for each in (share, other)]
-    return numbers[0] != numbers[1], abs(seconds_between(_began(share), _began(other)))
+    return numbers[0] != numbers[1], abs(seconds_between(_began(share), _began(other), math.inf))
 
 
 def _runs(launches: list[_Launch]) -> list[list[_Launch]]:

@@ -24,6 +24,7 @@ from canonrep.runs import (
     parse_owner,
     read_kept,
     removals,
+    run_trees,
     runs_folder,
 )
 from canonrep.store import Spool, Tally, Tree, store_of
@@ -84,14 +85,14 @@ class _RunsOfSpool(Mapping[str, RunState]):
     """Makes a run's state when it is asked for, since a reader of one run needs no other."""
 
     def __init__(self, spool: Spool, on_damage: Callable[[Damage], object]) -> None:
-        self._folder = runs_folder(spool)
+        self._spool = spool
         self._make = partial(_RunAtOneLook, spool, on_damage=on_damage)
-        self._states: dict[str, RunState | None] = dict.fromkeys(self._folder.names())
+        self._states: dict[str, RunState | None] = dict.fromkeys(runs_folder(spool).names())
 
     def read_ahead(self) -> None:
         """Read the runs that have ended in one walk. The others are read as they are asked for."""
         with suppress(SpoolError):  # Reading a run by itself names the trouble.
-            for run, tree in self._folder.trees():
+            for run, tree in run_trees(self._spool):
                 if self._states.get(run, True) is None and isinstance(tree, Tree):
                     self._states[run] = EndedRun.of(run, tree)
 

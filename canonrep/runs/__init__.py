@@ -9,7 +9,7 @@ from canonrep.runs.processes import is_importing_main
 from canonrep.runs.repair import DamagedManifest, damaged_manifests, restore_manifest
 from canonrep.runs.requeues import forget_in_jobs
 from canonrep.runs.resuming import Relation, ResumeRule, relation
-from canonrep.runs.run_files import attempt_folder, runs_folder
+from canonrep.runs.run_files import attempt_folder, run_trees, runs_folder
 from canonrep.runs.run_state import (
     STALE_COPY_SECONDS,
     CopiedRun,
@@ -20,7 +20,6 @@ from canonrep.runs.run_state import (
     live_run,
     live_runs,
     may_still_live,
-    seconds_between,
 )
 from canonrep.runs.snapshots import list_kept, read_kept
 from canonrep.runs.tags import (
@@ -69,8 +68,8 @@ __all__ = [
     "removals",
     "restore_manifest",
     "run_id",
+    "run_trees",
     "runs_folder",
-    "seconds_between",
     "snapshots",
     "tags_and_note",
 ]

@@ -2,14 +2,16 @@
 
 import enum
 import glob
+import math
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from canonrep.errors import ConfigError
+from canonrep.formats.envelope import seconds_between
 from canonrep.formats.manifests import Manifest, differing_fields, field_digest
-from canonrep.runs.run_state import StoredLaunch, seconds_between
+from canonrep.runs.run_state import StoredLaunch
 
 _MODES = ("auto", "never", "must", "allow")
 _MOST_NAMED = 20
@@ -167,6 +169,6 @@ def _are_nodes_of_one_launch(one: StoredLaunch, other: StoredLaunch, is_same_con
     # No sign is sure alone. Launches at one address have one key, a node with a new spool counts
     # attempts from 1, and a node's clock can be wrong.
     has_same_key = first.launch == second.launch
-    is_near = abs(seconds_between(one.began, other.began)) < _SAME_LAUNCH_SECONDS
+    is_near = abs(seconds_between(one.began, other.began, math.inf)) < _SAME_LAUNCH_SECONDS
     signs = has_same_key + (first.attempt == second.attempt) + is_near
     return signs >= 2 and (has_same_key or is_same_config)

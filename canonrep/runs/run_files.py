@@ -16,7 +16,10 @@ runs/<run>/attempt-<n>/unshared    the config's fields on which the ranks did no
 `requeues.py` has the files under jobs/.
 """
 
-from canonrep.store import SideFolder, Spool, store_of
+from collections.abc import Iterator
+
+from canonrep.errors import SpoolError
+from canonrep.store import SideFolder, Spool, Tree, store_of
 
 RUNS = "runs"
 OPENING_LOCK = "opening.lock"
@@ -27,6 +30,11 @@ UNSHARED_FIELDS = "unshared"
 
 def runs_folder(spool: Spool) -> SideFolder:
     return store_of(spool).side(RUNS)
+
+
+def run_trees(spool: Spool) -> Iterator[tuple[str, Tree | SpoolError]]:
+    """Read every run's files in one walk, but for those that only serve a rank's claim."""
+    return runs_folder(spool).trees(left_out=(LATEST_ATTEMPT, LIVE_LOCK, OPENING_LOCK))
 
 
 def run_folder(spool: Spool, run: str) -> SideFolder:

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import msgspec
 
 from canonrep.errors import SpoolError
-from canonrep.formats.envelope import now_us, parse_timestamp, timestamp
+from canonrep.formats.envelope import now_us, seconds_between, timestamp
 from canonrep.formats.manifests import Manifest, decode_manifest
 from canonrep.formats.progress import HEARTBEAT_SECONDS, ProgressRecord, decode_progress
 from canonrep.formats.snapshots import Snapshot, run_of_part
@@ -331,22 +331,14 @@ def live_runs(spool: Spool) -> dict[str, RunState]:
 
 def may_still_live(host: str, pid: int, written: str) -> bool:
     """Tell whether what a process wrote is fresh, and nothing shows that it has ended since."""
-    age = seconds_between(written, timestamp(now_us()))
-    if not abs(age) < FRESH_SECONDS:
+    age = seconds_between(written, timestamp(now_us()), unknown=math.inf)
+    if abs(age) >= FRESH_SECONDS:
         return False
     if host != socket.gethostname():
         return True
     # This process sees its own locks. One that is younger than the record has reused the pid.
     lived = None if pid == os.getpid() else processes.age(pid)
     return lived is not None and lived >= age
-
-
-def seconds_between(earlier: str, later: str) -> float:
-    """Return NaN, which is neither near nor far, for a time that canonrep did not write."""
-    try:
-        return (parse_timestamp(later) - parse_timestamp(earlier)) / 1e6
-    except ValueError:
-        return math.nan
 
 
 def _numbers(names: Iterable[str], pattern: re.Pattern[str]) -> list[int]:

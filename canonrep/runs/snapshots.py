@@ -17,18 +17,10 @@ from canonrep.formats.snapshots import (
     run_part,
 )
 from canonrep.runs import removals
-from canonrep.runs.run_files import (
-    LATEST_ATTEMPT,
-    LIVE_LOCK,
-    OPENING_LOCK,
-    lock_name,
-    run_folder,
-    runs_folder,
-)
+from canonrep.runs.run_files import lock_name, run_folder, run_trees
 from canonrep.runs.run_state import LiveRun
 from canonrep.store import Spool, Tree, line_of, store_of
 
-_FOR_CLAIMS_ONLY = (LATEST_ATTEMPT, LIVE_LOCK, OPENING_LOCK)
 _PROGRESS_PATH = re.compile(r"(attempt-[0-9]+)/(rank-[0-9]+)")
 
 
@@ -47,7 +39,7 @@ def take(spool: Spool, on_error: Callable[[str, SpoolError], object]) -> Iterato
         for (owner, reason), tally in sorted(omissions.items()):
             snapshot.omissions.append(Omission(owner, reason, tally.reports, tally.bytes))
         yield snapshot
-    for run, tree in runs_folder(spool).trees(left_out=_FOR_CLAIMS_ONLY):
+    for run, tree in run_trees(spool):
         snapshot = blank(run_part(run, removed[run].count if run in removed else 0))
         try:
             if isinstance(tree, SpoolError):

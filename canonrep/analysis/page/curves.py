@@ -12,7 +12,7 @@ from operator import le
 
 from msgspec import Struct
 
-from canonrep.analysis.triage import seconds_between
+from canonrep.formats.envelope import seconds_between
 from canonrep.reading import Curve, History, chosen_metrics, higher_is_better
 
 MOST_CHARTS = 60

@@ -1,7 +1,6 @@
 """Finds out how a run ended, and which rank the others followed."""
 
 from canonrep.analysis.triage import wording
-from canonrep.analysis.triage.attempts import seconds_between
 from canonrep.analysis.triage.diagnosis import glance, glance_at, triage
 from canonrep.analysis.triage.fates import STATES
 from canonrep.analysis.triage.verdict import Culprit, Glance, Rank, Verdict
@@ -14,7 +13,6 @@ __all__ = [
     "Verdict",
     "glance",
     "glance_at",
-    "seconds_between",
     "triage",
     "wording",
 ]

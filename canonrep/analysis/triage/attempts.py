@@ -1,6 +1,5 @@
 """Finds the last word of each rank in an attempt, from manifests and progress records alone."""
 
-from datetime import datetime
 from typing import NamedTuple
 
 from canonrep.errors import SpoolError
@@ -29,13 +28,6 @@ class Part(NamedTuple):
     state: RunState
     manifest: Manifest
     is_last: bool
-
-
-def seconds_between(earlier: str, later: str) -> float:
-    try:
-        return (datetime.fromisoformat(later) - datetime.fromisoformat(earlier)).total_seconds()
-    except (TypeError, ValueError):  # Only a report written by other code has such a time.
-        return 0.0
 
 
 class Attempts:

@@ -8,7 +8,6 @@ import math
 
 from msgspec.structs import replace
 
-from canonrep.analysis.triage.attempts import seconds_between
 from canonrep.analysis.triage.error_patterns import (
     classify,
     hides_own_error,
@@ -24,6 +23,7 @@ from canonrep.analysis.triage.traces import Failed
 from canonrep.analysis.triage.verdict import Culprit
 from canonrep.analysis.triage.waits import Standstill, is_known_to_wait
 from canonrep.analysis.triage.wording import own_place
+from canonrep.formats.envelope import seconds_between
 from canonrep.formats.exits import Exit
 from canonrep.formats.payloads import Cause, Failure
 from canonrep.formats.progress import HEARTBEAT_SECONDS

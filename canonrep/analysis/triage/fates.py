@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from canonrep.analysis.triage.attempts import Sighting, seconds_between
+from canonrep.analysis.triage.attempts import Sighting
 from canonrep.analysis.triage.error_patterns import classify, is_timeout, is_way_out, lost_a_worker
 from canonrep.analysis.triage.pauses import (
     Pause,
@@ -17,6 +17,7 @@ from canonrep.analysis.triage.pauses import (
 from canonrep.analysis.triage.printed_stacks import read_dump
 from canonrep.analysis.triage.traces import Failed, Trace
 from canonrep.analysis.triage.verdict import Rank
+from canonrep.formats.envelope import seconds_between
 from canonrep.formats.exits import Exit
 from canonrep.formats.manifests import expected_ranks
 from canonrep.formats.payloads import Failure, Frame

@@ -4,8 +4,9 @@ import re
 import socket
 from typing import NamedTuple
 
-from canonrep.analysis.triage.attempts import Sighting, seconds_between
+from canonrep.analysis.triage.attempts import Sighting
 from canonrep.analysis.triage.traces import Failed, Trace
+from canonrep.formats.envelope import seconds_between
 from canonrep.formats.payloads import Failure, Frame
 from canonrep.formats.progress import HEARTBEAT_SECONDS
 from canonrep.formats.stalls import PATIENT_SECONDS, Call, Stall, longest_silence
