@@ -3,12 +3,12 @@
 import os
 import platform
 import sys
-from importlib import import_module, metadata
+from importlib import metadata
 from pathlib import Path
 
 import canonrep
 from bench import chart
-from bench.timing import Row
+from bench.timing import Row, measure_apart
 
 # An area is a module of this package that has a function `measure`.
 AREAS = sorted(
@@ -40,7 +40,7 @@ def main(areas: list[str]) -> None:
     print(f"{canonrep.engine()} engine, {versions}")
     rows = []
     for area in areas or AREAS:
-        measured = import_module(f"bench.{area}").measure()
+        measured = measure_apart(area)
         print(f"\n## {area}\n\n| Measure | Against | Ours | Theirs | Ratio | Aim |")
         print("|---|---|--:|--:|--:|--:|", *map(line, measured), sep="\n", flush=True)
         rows += measured

@@ -1,14 +1,11 @@
 """The HTML page of a long run, and of a wide one."""
 
-import os
 import random
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import canonrep
+from bench.commands import cost_of
 from bench.timing import Row
 
 
@@ -33,10 +30,4 @@ def _page_of(rows: int, metrics: int) -> tuple[float, int, int]:
                 values = {f"metric_{number}": rng.random() for number in range(metrics - 1)}
                 reporter.log(values | {"loss": 1 + rng.random() / (1 + step / 1e4)}, step=step)
         assert reporter.stats.logged == rows
-        start = time.perf_counter()
-        command = [sys.executable, "-m", "canonrep", "page", spool, "-o", page]
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0
-        unit = 1 if sys.platform == "darwin" else 1024
-        return time.perf_counter() - start, usage.ru_maxrss * unit, page.stat().st_size
+        return *cost_of("page", spool, "-o", page), page.stat().st_size

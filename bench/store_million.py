@@ -9,7 +9,6 @@ import hashlib
 import json
 import logging
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -120,7 +119,7 @@ def main(count: int = 1_000_000) -> None:
         fill(big, count, "metrics")
         subprocess.run([sys.executable, "-c", _SUMMARISER, big], check=True)
         print(f"triage, all are metrics: {cost('-m', 'canonrep', 'triage', big)}", flush=True)
-        shutil.rmtree(big)
+        subprocess.run(["rm", "-r", big], check=True)  # `rmtree` would raise our peak memory.
         fill(big, count)
         print(f"status, no summaries: {cost('-m', 'canonrep', 'status', big)}", flush=True)
         print(f"making the summaries: {cost('-c', _SUMMARISER, big)}", flush=True)

@@ -1,12 +1,15 @@
 """Times rivals in turns, so that a slow moment on the machine falls on all of them alike."""
 
 import gc
+import multiprocessing
 import random
 import statistics
 import time
 import tracemalloc
 from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from importlib import import_module
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,16 @@ def race(
             samples[name].append((time.perf_counter() - start) / calls)
     gc.unfreeze()
     return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def measure_apart(area: str) -> list[Row]:
+    """Give an area a new process. The heap that another has left can halve an encoder's speed."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_measure, area).result()
+
+
+def _measure(area: str) -> list[Row]:
+    return import_module(f"bench.{area}").measure()
 
 
 def peak_memory(work: Callable[[], object]) -> int:
