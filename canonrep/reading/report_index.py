@@ -194,8 +194,10 @@ class ReportIndex:
 
     def _wants_only_notable(self, wanted: Filter) -> bool:
         """Tell whether only notable reports can pass, as far as that is known without a pass."""
-        if _NOTABLE_KINDS.issuperset(wanted.kinds) or "notable" not in vars(self):
-            return bool(wanted.kinds) and _NOTABLE_KINDS.issuperset(wanted.kinds)
+        if _NOTABLE_KINDS.issuperset(wanted.kinds):
+            return bool(wanted.kinds)  # To name no kind is to want them all.
+        if "notable" not in vars(self):
+            return False
         by_run = self._others_by_run
         others = (other for run in wanted.runs or by_run for other in by_run.get(run, ()))
         return not any(kind in wanted.kinds for _, _, kind in others)
@@ -203,7 +205,7 @@ class ReportIndex:
     @cached_property
     def _others_by_run(self) -> dict[str, list[tuple[int | None, int, str | int]]]:
         """The attempts, ranks and kinds of the reports that are not notable."""
-        _ = self.notable
+        _ = self.notable  # That pass notes them.
         by_run = defaultdict(list)
         for owner, attempt, kind in self._passed_over:
             if writer := parse_owner(owner):

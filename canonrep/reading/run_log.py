@@ -16,6 +16,7 @@ from canonrep.reading.report_index import ListedReport
 from canonrep.store import Segment, Streams
 
 _Writer = tuple[int, int]  # The merged number of an attempt, and a rank.
+# Each writer's reports, with a list for each spool.
 _Listing = defaultdict[tuple[int | None, int], list[list[ListedReport]]]
 
 
@@ -125,8 +126,8 @@ class _Reports:
         self._reader = reader
         self._wanted = Filter(runs=[run], kinds=REPORT_KINDS)
         self._opened: defaultdict[_Writer, list[RawReport]] = defaultdict(list)
-        # By whether it is of rank 0 alone. Each has a writer's reports in each spool.
-        self._listings: dict[bool, _Listing] = {}
+        self._of_rank_0: _Listing | None = None
+        self._of_all_ranks: _Listing | None = None
         found = {each for of in reader.indexes for each in of.writers(id_of(run), REPORT_KINDS)}
         self._unopened = {(attempt, rank) for attempt, rank in found if attempt is not None}
         if len(self._unopened) < len(found) or reader.is_merged(run):
@@ -143,10 +144,11 @@ class _Reports:
         if writer not in self._unopened:
             return self._opened.get(writer, [])
         # Most histories need only rank 0, which has a small share of a large job's reports.
-        is_first = writer[1] == 0 and False not in self._listings
-        if is_first not in self._listings:
-            self._listings[is_first] = self._list([range(1)] if is_first else [])
-        found = self._reader.open_by_time(self._listings[is_first][writer], self._wanted)
+        if writer[1] == 0 and self._of_all_ranks is None:
+            listing = self._of_rank_0 = self._of_rank_0 or self._list([range(1)])
+        else:
+            listing = self._of_all_ranks = self._of_all_ranks or self._list([])
+        found = self._reader.open_by_time(listing[writer], self._wanted)
         return [stored.envelope for stored in found if stored.envelope]
 
     def _list(self, ranks: list[range]) -> _Listing:

@@ -27,7 +27,8 @@ class HeadStart(Generic[T]):
     def work_early(self) -> None:
         with self._lock:
             if self._is_wanted:
-                try:  # noqa: SIM105  (`suppress` needs memory, and the error may be that there is none.)
+                # Not `suppress`, which needs memory: the error may be that there is none.
+                try:  # noqa: SIM105
                     self._results.append(self._work())
                 except BaseException:
                     pass
