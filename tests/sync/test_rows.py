@@ -43,9 +43,9 @@ def row_keys(bucket):
     return sorted(meta["path"] for meta in bucket.list("streams").collect())
 
 
-def connect(source, destination):
+def connect(source, destination, jobs=2):
     ends = open_source(str(source), 99, False), open_destination(str(destination), 99)
-    return Sync(*ends, jobs=2, prune=False)
+    return Sync(*ends, jobs=jobs, prune=False)
 
 
 def test_only_what_is_new_travels_and_the_copy_has_the_same_bytes(node, middle, copy):
@@ -235,11 +235,12 @@ def test_the_journals_of_a_copy_do_not_grow_with_the_passes(
     monkeypatch.setattr(journal_writer, "FULL_SIZE", 4000)
     Spool(copy, budget=budget)
     writers = [streams_of(node).start("run", 1, rank) for rank in range(2)]
-    watch = connect(node, copy)
+    # Each thread that copies may hold a journal of its own, and the bound below is for one.
+    watch = connect(node, copy, jobs=1)
     for seq in range(60):
         for writer in writers:
             writer.append(line(seq))
-        (watch if is_one_process else connect(node, copy)).run(PassResult())
+        (watch if is_one_process else connect(node, copy, jobs=1)).run(PassResult())
     for writer in writers:
         writer.close()
     assert sum(b'"op":"segment"' in text for text in all_lines(copy)) < 40
