@@ -221,3 +221,10 @@ def test_an_evaluation_replaces_nothing_though_rank_0_announced_no_stage(spool, 
     evaluation = [(None, {"trains": False}, "canonrep.stage"), (2, {"loss": 9.0})]
     write_rows(spool, training + evaluation, rank=1)
     assert canonrep.read(spool)["alpha"].summary == {"loss": 1.0, "after/loss": 9.0}
+
+
+def test_a_second_training_abandons_the_first_though_rank_0_logged_only_vitals(spool):
+    write_rows(spool, [(0, {}, "canonrep.vitals")])
+    start = (None, {"trains": True, "first_step": 0}, "canonrep.stage")
+    write_rows(spool, [start, *losses(range(5)), start, *losses(range(2), lambda _: 2.0)], rank=1)
+    assert curve(canonrep.read(spool)["alpha"], "loss") == [(0, 2.0), (1, 2.0)]
