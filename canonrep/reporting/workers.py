@@ -82,7 +82,7 @@ def session_of(state: State) -> Session:
 
 
 def offer(session: Session) -> None:
-    """Let workers that run the caller's line again find this session."""
+    """Let workers that run the caller's line again find the `Session` that it opened."""
     if (line := _line_of_module()) is not None:
         _offered[line] = state_of(session)
         # Spawned workers inherit this, though it does not show in `os.environ`.
