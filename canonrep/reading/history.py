@@ -22,6 +22,7 @@ from typing import NamedTuple
 
 from canonrep.formats.metric_columns import Column, RankLog, Wanted, rises, steps_at
 from canonrep.formats.metric_values import AFTER
+from canonrep.formats.stages import StageStart
 from canonrep.reading.curves import Curve, Piece, Summary
 from canonrep.reading.metric_names import is_counter, is_evaluation, is_training_loss
 
@@ -143,13 +144,17 @@ def _by_stage(logs: list[RankLog]) -> dict[tuple[int, int], tuple[list[RankLog],
     return dict(sorted(stages.items()))
 
 
+def _announcement(of_stage: list[RankLog]) -> StageStart | None:
+    return next((log.start for log in of_stage if log.start), None)
+
+
 def judge_stages(logs: list[RankLog], is_alone: bool = False) -> dict[tuple[int, int], Stage]:
     """Decide whether each stage trains, and from which step."""
     stages = {}
     own_axis = set[str]().union(*(log.own_axis for log in logs))
     earlier: Counter[str] = Counter()  # How often the trainings so far have logged each metric.
     for key, (of_stage, columns) in _by_stage(logs).items():
-        said = next((log.start for log in of_stage if log.start), None)
+        said = _announcement(of_stage)
         first_step = said.first_step if said else None
         if is_alone:
             stages[key] = Stage(key[0], said.trains if said else True, first_step)
@@ -203,8 +208,9 @@ def history_from(
     for key in sorted({*stages, *by_stage}):
         of_stage, columns = by_stage.get(key, ([], {}))
         # A rank above those that were judged may have a stage of its own.
-        said = next((log.start.trains for log in of_stage if log.start), history.trains.get(key[0]))
-        stage = stages.get(key) or Stage(key[0], said, None)
+        if (stage := stages.get(key)) is None:
+            said = _announcement(of_stage)
+            stage = Stage(key[0], said.trains if said else history.trains.get(key[0]), None)
         trains = stage.trains is not False
         if stage.first_step is not None:
             placer.rewind(stage.first_step)

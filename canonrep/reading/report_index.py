@@ -144,11 +144,12 @@ class ReportIndex:
         """Return `candidates`, and also the documents whose labels pass."""
         if not wanted.needs_envelope:
             return self.all
+        may_have_the_envelope = charge_test(wanted)
 
         def may_pass(charge: Charge) -> bool:
             if is_labelled_document(charge):
                 return has_labels(wanted, *labels_of(charge))
-            return ListedReport.of(charge).may_pass(wanted)
+            return may_have_the_envelope(charge)
 
         listing = _listing(self._inventory(_where(may_pass, wanted)))
         found = [each for of_run in self._by_run(listing).values() for each in of_run]

@@ -126,8 +126,6 @@ class _Reports:
         self._reader = reader
         self._wanted = Filter(runs=[run], kinds=REPORT_KINDS)
         self._opened: defaultdict[_Writer, list[RawReport]] = defaultdict(list)
-        self._of_rank_0: _Listing | None = None
-        self._of_all_ranks: _Listing | None = None
         found = {each for of in reader.indexes for each in of.writers(id_of(run), REPORT_KINDS)}
         self._unopened = {(attempt, rank) for attempt, rank in found if attempt is not None}
         if len(self._unopened) < len(found) or reader.is_merged(run):
@@ -144,12 +142,18 @@ class _Reports:
         if writer not in self._unopened:
             return self._opened.get(writer, [])
         # Most histories need only rank 0, which has a small share of a large job's reports.
-        if writer[1] == 0 and self._of_all_ranks is None:
-            listing = self._of_rank_0 = self._of_rank_0 or self._list([range(1)])
-        else:
-            listing = self._of_all_ranks = self._of_all_ranks or self._list([])
+        is_enough = writer[1] == 0 and "_of_all_ranks" not in vars(self)
+        listing = self._of_rank_0 if is_enough else self._of_all_ranks
         found = self._reader.open_by_time(listing[writer], self._wanted)
         return [stored.envelope for stored in found if stored.envelope]
+
+    @cached_property
+    def _of_rank_0(self) -> _Listing:
+        return self._list([range(1)])
+
+    @cached_property
+    def _of_all_ranks(self) -> _Listing:
+        return self._list([])
 
     def _list(self, ranks: list[range]) -> _Listing:
         indexes, wanted = self._reader.indexes, replace(by_ids(self._wanted), ranks=ranks)
